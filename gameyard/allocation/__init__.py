@@ -1,0 +1,1 @@
+"""Allocation requests: their form, their validation, and the way to other clusters."""

@@ -1,0 +1,1 @@
+"""Pure decisions: a snapshot and a time in, actions and a next look out."""

@@ -1,0 +1,1 @@
+"""What Agones' resources mean: names, defaults and validation. No I/O."""

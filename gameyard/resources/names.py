@@ -1,0 +1,54 @@
+"""The states, labels and annotations that other programs rely on."""
+
+from typing import Final
+
+PORT_ALLOCATION: Final = "PortAllocation"
+CREATING: Final = "Creating"
+STARTING: Final = "Starting"
+SCHEDULED: Final = "Scheduled"
+REQUEST_READY: Final = "RequestReady"
+READY: Final = "Ready"
+RESERVED: Final = "Reserved"
+ALLOCATED: Final = "Allocated"
+SHUTDOWN: Final = "Shutdown"
+UNHEALTHY: Final = "Unhealthy"
+ERROR: Final = "Error"
+
+BEFORE_POD: Final = frozenset({PORT_ALLOCATION, CREATING, STARTING})
+BEFORE_READY: Final = BEFORE_POD | {SCHEDULED, REQUEST_READY}
+HELD: Final = frozenset({ALLOCATED, RESERVED})
+ENDED: Final = frozenset({SHUTDOWN, UNHEALTHY, ERROR})
+
+API_VERSION: Final = "agones.dev/v1"
+FINALIZER: Final = "agones.dev/controller"
+# Servers made by old releases of Agones carry the bare group name.
+FINALIZERS: Final = frozenset({FINALIZER, "agones.dev"})
+SIDECAR_CONTAINER: Final = "agones-gameserver-sidecar"
+
+FLEET_LABEL: Final = "agones.dev/fleet"
+SET_LABEL: Final = "agones.dev/gameserverset"
+SERVER_LABEL: Final = "agones.dev/gameserver"
+ROLE_LABEL: Final = "agones.dev/role"
+SERVER_ROLE: Final = "gameserver"
+
+CONTAINER: Final = "agones.dev/container"
+DEV_ADDRESS: Final = "agones.dev/dev-address"
+ERRORED_AT: Final = "agones.dev/errored-at"
+LAST_ALLOCATED: Final = "agones.dev/last-allocated"
+SDK_VERSION: Final = "agones.dev/sdk-version"
+
+# Set by callers, in an allocation's metadata patch.
+IDEMPOTENCY_KEY: Final = "gameyard.dev/idempotency-key"
+WAIT_SECONDS: Final = "gameyard.dev/wait-seconds"
+MATCH_SECONDS: Final = "gameyard.dev/match-seconds"
+
+# Set by users, on a Fleet.
+REPLACE_ON_DRAIN: Final = "gameyard.dev/replace-on-drain"
+
+# Set by gameyard, on a GameServer.
+ENDED_REASON: Final = "gameyard.dev/ended-reason"
+ENDED_MESSAGE: Final = "gameyard.dev/ended-message"
+ENDED_FROM: Final = "gameyard.dev/ended-from"
+ALLOCATION_KEYS: Final = "gameyard.dev/allocation-keys"
+ALLOCATION_WRITES: Final = "gameyard.dev/allocation-writes"
+MATCH_ENDS_AT: Final = "gameyard.dev/match-ends-at"

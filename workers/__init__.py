@@ -1,0 +1,1 @@
+"""Every process that someone starts."""
