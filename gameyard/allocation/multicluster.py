@@ -113,5 +113,5 @@ async def allocate_across(request: Request, kube: Kube, settings: Settings, loca
     if not failures:
         return Outcome("UnAllocated")
     # A retry can help if any failure may pass.
-    state = next((failure.state for failure in failures if failure.state != "Refused"), "Refused")
-    return Outcome(state, message="; ".join(failure.message for failure in failures))
+    hopeful = min(failures, key=lambda failure: failure.state == "Refused")
+    return Outcome(hopeful.state, message="; ".join(failure.message for failure in failures))

@@ -1,0 +1,1 @@
+"""The allocator service: Agones' gRPC and REST allocation API."""

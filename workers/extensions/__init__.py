@@ -1,0 +1,1 @@
+"""What extends the API server: admission webhooks and the aggregated allocation API."""

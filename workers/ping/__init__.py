@@ -1,0 +1,1 @@
+"""The ping service: game clients time it to find the nearest cluster."""
