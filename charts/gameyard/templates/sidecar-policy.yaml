@@ -20,7 +20,8 @@ spec:
     {{- end }}
     - name: ofAState
       expression: >-
-        ['agones.dev/last-allocated', 'gameyard.dev/ended-reason', 'gameyard.dev/ended-message', 'gameyard.dev/ended-from']
+        ['agones.dev/last-allocated', 'gameyard.dev/ended-reason', 'gameyard.dev/ended-message', 'gameyard.dev/ended-from',
+        'gameyard.dev/sdk-write']
     - name: ofAMatch
       expression: >-
         ['agones.dev/errored-at', 'gameyard.dev/idempotency-key', 'gameyard.dev/allocation-keys', 'gameyard.dev/match-ends-at']

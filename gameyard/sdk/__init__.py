@@ -1,0 +1,1 @@
+"""What the SDK's calls do to a GameServer. No I/O."""

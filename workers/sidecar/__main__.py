@@ -1,0 +1,3 @@
+from workers.sidecar import main
+
+main()

@@ -1,0 +1,59 @@
+"""The kubelet's two probes, and the check on the game's pings."""
+
+import asyncio
+import logging
+import time
+
+from aiohttp import web
+
+from gameyard.kube.client import ApiError
+from gameyard.resources import names
+from gameyard.sdk import lifecycle
+from gameyard.sdk.health import Pulse
+from workers.sidecar.cluster import ClusterStore
+from workers.sidecar.keeper import Keeper
+
+log = logging.getLogger("sidecar")
+
+
+class Health:
+    def __init__(self, keeper: Keeper, pulse: Pulse, store: ClusterStore) -> None:
+        self._keeper, self._pulse, self._store = keeper, pulse, store
+        self._probed = asyncio.Event()
+        self._failed = False
+
+    def application(self) -> web.Application:
+        app = web.Application()
+        app.add_routes([web.get("/healthz", self._sidecar), web.get("/gshealthz", self._game)])
+        return app
+
+    async def _sidecar(self, _: web.Request) -> web.Response:
+        loaded = self._keeper.loaded.is_set()
+        return web.Response(text="ok") if loaded else web.Response(status=503, text="waiting for the GameServer")
+
+    async def _game(self, _: web.Request) -> web.Response:
+        """The game's liveness probe. It passes while the API is away, or a sidecar restart could end a match."""
+        self._probed.set()
+        return web.Response(status=500, text="no health pings") if self._failed else web.Response(text="ok")
+
+    async def check(self) -> None:
+        keeper = self._keeper
+        await keeper.loaded.wait()
+        ledger = keeper.ledger
+        resumed = lifecycle.state_of(ledger.stored) not in names.BEFORE_POD | {names.SCHEDULED}
+        spec = ledger.stored["spec"].get("health") or {}
+        if spec.get("disabled"):
+            return
+        # Only the kubelet knows when the game started. Its first probe comes once the initial delay is over.
+        await self._probed.wait()
+        while not self._failed:
+            await asyncio.sleep(spec.get("periodSeconds") or 5)
+            self._failed = self._pulse.end_period(ledger.view, spec.get("failureThreshold") or 3, resumed=resumed)
+        if lifecycle.has_ended(ledger.view):
+            return
+        log.warning("The game stopped sending health pings")
+        keeper.submit(lifecycle.request(names.UNHEALTHY, time.time()))
+        try:
+            await self._store.warn(ledger.stored, names.UNHEALTHY, "Health check failure")
+        except ApiError as error:
+            log.warning("Cannot record the Event", extra={"error": error.message})

@@ -1,0 +1,202 @@
+"""Keeps the game's GameServer: follows it, writes the game's changes, and ends reservations."""
+
+import asyncio
+import collections
+import contextlib
+import logging
+import os
+import random
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from typing import Protocol
+
+import aiohttp
+
+from gameyard import Obj
+from gameyard.kube.client import ApiError
+from gameyard.sdk import lifecycle
+from gameyard.sdk.changes import Change, Code, Refusal
+from gameyard.sdk.ledger import Ledger, Write
+
+EXACT_SECONDS = 30.0
+LONGEST_BACKOFF = 3.0
+# Labels, annotations and players are written at once, until a burst has used up its allowance.
+PACE_SECONDS, PACE_BURST = 0.2, 5
+WATCH_BACKLOG = 64
+
+log = logging.getLogger("sidecar")
+
+
+class Store(Protocol):
+    """Where the GameServer lives. None stands for a server that is not there."""
+
+    async def read(self) -> Obj | None: ...
+
+    async def write(self, server: Obj) -> Obj: ...
+
+    def versions(self) -> AsyncIterator[Obj | None]:
+        """The current version, then each new one."""
+
+
+def _backoff(failures: int, error: ApiError) -> float:
+    return max(min(0.05 * 2.0 ** min(failures, 10), LONGEST_BACKOFF) * random.uniform(0.5, 1), error.retry_after)
+
+
+def _never_stored(error: ApiError) -> bool:
+    unsent = isinstance(error.__cause__, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+    return unsent or 400 <= error.status < 500
+
+
+class Keeper:
+    """`ledger` exists once `loaded` is set."""
+
+    ledger: Ledger
+
+    def __init__(self, store: Store) -> None:
+        self.loaded = asyncio.Event()
+        self._store = store
+        self._gone = False
+        self._progress = asyncio.Event()
+        self._work = asyncio.Event()
+        self._backlogs: dict[object, collections.deque[Obj]] = {}
+        self._expiry: asyncio.TimerHandle | None = None
+        self._in_doubt: Write | None = None
+
+    def submit(self, change: Change) -> None:
+        self.ledger.add(change)
+        self._work.set()
+
+    async def commit(self, change: Change) -> object:
+        """The outcome of an exact change, once Kubernetes has it."""
+        self.submit(change)
+        try:
+            if not await self.until(lambda: change.settled, EXACT_SECONDS):
+                # A change that may have been stored has no true answer until the API is back.
+                await self.until(lambda: change.settled or self.ledger.withdraw(change))
+        finally:
+            self.ledger.withdraw(change)
+        if not change.settled:
+            raise Refusal("the Kubernetes API is not answering, so the change was not made", Code.UNAVAILABLE)
+        if isinstance(change.outcome, Refusal):
+            raise change.outcome
+        return change.outcome
+
+    async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    await self._progress.wait()
+        except TimeoutError:
+            return False
+        return True
+
+    async def watch(self) -> AsyncGenerator[Obj]:
+        """Stored versions only: games watch to learn that a change has taken hold. A slow reader loses the oldest."""
+        await self.loaded.wait()
+        reader = object()
+        backlog = self._backlogs[reader] = collections.deque([self.ledger.stored], WATCH_BACKLOG)
+        try:
+            while await self.until(lambda: backlog):
+                yield backlog.popleft()
+        finally:
+            del self._backlogs[reader]
+
+    async def follow(self) -> None:
+        failures = 0
+        while True:
+            try:
+                async for server in self._store.versions():
+                    self._observe(server)
+                    failures = 0
+            except ApiError as error:
+                if error.status != 410:
+                    log.warning("Cannot watch the GameServer", extra={"error": error.message})
+                failures += 1
+                await asyncio.sleep(_backoff(failures + 3, error))
+
+    async def write(self) -> None:
+        await self.loaded.wait()
+        clock, failures, next_slot = asyncio.get_running_loop().time, 0, 0.0
+        while True:
+            self._work.clear()
+            pause = None if self.ledger.idle else 0 if self.ledger.write or self.ledger.urgent else next_slot - clock()
+            if pause is None or pause > 0:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await self._work.wait()
+                continue
+            now = clock()
+            next_slot = min(max(next_slot, now - PACE_SECONDS * PACE_BURST), now) + PACE_SECONDS
+            try:
+                await self._send()
+                failures = 0
+            except ApiError as error:
+                log.warning("Cannot write the GameServer yet", extra={"status": error.status, "reason": error.reason})
+                failures += 1
+                self._announce()
+                await asyncio.sleep(_backoff(failures, error))
+            self._announce()
+
+    async def _send(self) -> None:
+        ledger = self.ledger
+        if self._gone:
+            ledger.abandon(Refusal("the GameServer has been deleted", Code.NOT_FOUND))
+            return
+        write = ledger.begin(os.urandom(6).hex())
+        try:
+            if write.body:
+                await self._put(write, write.body)
+                return
+            if not all(change.key for change in write.outcomes):
+                # An exact answer must not rest on a watch that lags.
+                self._observe(await self._store.read())
+            if ledger.write is write and not self._gone:
+                ledger.confirm()
+        except ApiError:
+            if ledger.write is write and self._in_doubt is not write:
+                ledger.retract()
+            raise
+
+    async def _put(self, write: Write, body: Obj) -> None:
+        try:
+            self._observe(await self._store.write(body))
+        except ApiError as error:
+            if not _never_stored(error):
+                self._in_doubt = write
+            if self.ledger.write is not write:
+                return
+            if error.stale:
+                self._observe(await self._store.read())
+            elif error.status in (400, 413, 422):
+                if change := self.ledger.reject(Refusal(error.message, Code.INVALID_ARGUMENT)):
+                    # The API's message can quote an annotation's value, so it stays out of the log.
+                    log.error("Kubernetes rejected a change", extra={"change": change.key, "status": error.status})
+            else:
+                raise
+
+    def _observe(self, server: Obj | None) -> None:
+        if not self.loaded.is_set():
+            if server is None:
+                raise ApiError(404, "the GameServer does not exist")
+            self.ledger = Ledger(server)
+            self.loaded.set()
+        elif server is None or server["metadata"]["uid"] != self.ledger.stored["metadata"]["uid"]:
+            # The game may still be saving its match, so reads go on from the last version.
+            self._gone = True
+            return
+        elif (overtaken := self.ledger.observe(server)) is None:
+            return
+        elif overtaken:
+            log.warning("An allocation overtook the game's request", extra={"dropped": [c.key for c in overtaken]})
+        for backlog in self._backlogs.values():
+            backlog.append(self.ledger.stored)
+        if self._expiry:
+            self._expiry.cancel()
+        if until := lifecycle.reserved_until(self.ledger.stored):
+            loop = asyncio.get_running_loop()
+            self._expiry = loop.call_later(until - time.time(), self.submit, lifecycle.expire(until))
+        self._announce()
+
+    def _announce(self) -> None:
+        self._progress.set()
+        self._progress.clear()

@@ -1,0 +1,65 @@
+"""Starts the sidecar's parts, and stops them once the game's last changes are stored."""
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+
+import uvloop
+
+from gameyard import logs
+from gameyard.kube.client import Kube
+from gameyard.sdk.health import Pulse
+from workers.sidecar import cluster, rest, rpc
+from workers.sidecar.calls import Sdk
+from workers.sidecar.health import Health
+from workers.sidecar.keeper import Keeper
+
+FLUSH_SECONDS = 10.0
+
+log = logging.getLogger("sidecar")
+
+
+async def _serve(options: argparse.Namespace) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    pulse, health = Pulse(), None
+    async with contextlib.AsyncExitStack() as stack:
+        if options.local:
+            from workers.sidecar.local import LocalStore
+
+            keeper = Keeper(LocalStore(options.file))
+        else:
+            kube = await stack.enter_async_context(Kube(cluster.credentials(options.kubeconfig)))
+            store = cluster.ClusterStore(kube, options.pod_namespace, options.gameserver_name)
+            keeper = Keeper(store)
+            health = Health(keeper, pulse, store)
+
+        sdk, host = Sdk(keeper, pulse, local=options.local), options.address
+        stack.push_async_callback((await rpc.serve(sdk, host or "::", options.grpc_port)).stop, 0.05)
+        await stack.enter_async_context(rest.listening(rest.application(sdk), host or None, options.http_port))
+        if health:
+            # The kubelet probes the Pod's address. Outside a Pod, nothing needs more than the SDK's own.
+            probed = os.environ.get("GAMEYARD_BIND", host if options.kubeconfig else "")
+            await stack.enter_async_context(rest.listening(health.application(), probed or None, options.health_port))
+        log.info("Serving the SDK", extra={"address": host, "grpc": options.grpc_port, "http": options.http_port})
+
+        async with asyncio.TaskGroup() as group:
+            jobs = [keeper.follow(), keeper.write(), *([health.check()] if health else [])]
+            tasks = [group.create_task(job) for job in jobs]
+            await stop.wait()
+            if keeper.loaded.is_set() and not await keeper.until(lambda: keeper.ledger.idle, FLUSH_SECONDS):
+                log.error("Stopping with changes that Kubernetes has not stored")
+            for task in tasks:
+                task.cancel()
+
+
+def run(options: argparse.Namespace) -> None:
+    logs.configure(options.log_level)
+    try:
+        uvloop.run(_serve(options))
+    except OSError as error:
+        raise SystemExit(f"The sidecar cannot start: {error}") from None

@@ -1,0 +1,1 @@
+"""Code generated from proto/sdk. docs/sdk.md has the command."""
