@@ -42,7 +42,7 @@ def build_pod(server: Obj, settings: Settings, cloud: Cloud) -> Obj:
     before = [_with_variables(container, ports) for container in pod_spec.get("initContainers") or ()]
     pod_spec["containers"] = [_with_variables(container, ports) for container in pod_spec["containers"]]
     pod_spec["initContainers"] = [_sidecar(server, settings), *before]
-    containers = {container.get("name"): container for container in (*before, *pod_spec["containers"])}
+    containers = {container.get("name", ""): container for container in (*before, *pod_spec["containers"])}
     game = containers[spec["container"]]
 
     if passthrough := _open_ports(spec, containers):

@@ -24,7 +24,8 @@ def _fill(obj: Obj, defaults: Obj) -> None:
 
 def _drop_zeros(spec: Obj) -> None:
     """To Agones a zero or an empty string is an absent field, where the schema would refuse it."""
-    for part in (spec, *(spec.get("ports") or ()), *(read(spec, key) for key in ("health", "sdkServer", "eviction"))):
+    groups = [read(spec, key) for key in ("health", "sdkServer", "eviction")]
+    for part in [spec, *groups, *(spec.get("ports") or [])]:
         for key in [key for key, value in part.items() if value == "" or (value == 0 and value is not False)]:
             del part[key]
 

@@ -1,6 +1,16 @@
 """Walking plain objects, in which null and absent mean the same."""
 
+from typing import Any
+
+import msgspec
+
 from gameyard import Obj
+
+DEPTH_LIMIT = 64
+
+
+class TooDeep(msgspec.ValidationError):
+    pass
 
 
 def read(obj: Obj | None, *path: str) -> Obj:
@@ -25,3 +35,14 @@ def detach(obj: Obj, *path: str) -> Obj:
         obj[key] = dict(obj.get(key) or {})
         obj = obj[key]
     return obj
+
+
+def pruned(value: Any, depth: int = DEPTH_LIMIT) -> Any:
+    """A deep copy without its null fields."""
+    if not isinstance(value, dict | list):
+        return value
+    if not depth:
+        raise TooDeep(f"nested more than {DEPTH_LIMIT} levels deep")
+    if isinstance(value, list):
+        return [pruned(item, depth - 1) for item in value]
+    return {key: pruned(item, depth - 1) for key, item in value.items() if item is not None}
