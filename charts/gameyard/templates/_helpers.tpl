@@ -24,3 +24,71 @@ metadata:
     helm.sh/resource-policy: keep
 {{- end }}
 {{- end }}
+
+{{/* Takes (root, name). */}}
+{{- define "gameyard.image" -}}
+{{- $root := first . }}
+{{- with $root.Values.image.registry }}{{ trimSuffix "/" . }}/{{ end }}{{ last . }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}
+{{- end }}
+
+{{- define "gameyard.sidecarImage" -}}
+{{ .Values.sidecar.image | default (include "gameyard.image" (list . "gameyard-sidecar")) }}
+{{- end }}
+
+{{- define "gameyard.pullSecrets" -}}
+{{- with .Values.image.pullSecrets -}}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a role's name. */}}
+{{- define "gameyard.selector" -}}
+{app.kubernetes.io/name: gameyard, app.kubernetes.io/component: {{ . }}}
+{{- end }}
+
+{{/* Takes (namespace, account, ...). */}}
+{{- define "gameyard.subjects" -}}
+{{- $namespace := first . -}}
+subjects:
+  {{- range rest . }}
+  - {kind: ServiceAccount, name: {{ . | quote }}, namespace: {{ $namespace | quote }}}
+  {{- end }}
+{{- end }}
+
+{{/* Takes (root, name, namespace). The password is made once, and kept across upgrades. */}}
+{{- define "gameyard.password" }}
+---
+apiVersion: v1
+kind: Secret
+{{ include "gameyard.metadata" . }}
+data:
+  password: {{ dig "data" "password" (randAlphaNum 32 | b64enc) (lookup "v1" "Secret" (last .) (index . 1)) }}
+{{- end }}
+
+{{/* Takes root, name, namespace, role, ports and service (its values). */}}
+{{- define "gameyard.service" }}
+---
+apiVersion: v1
+kind: Service
+{{ include "gameyard.metadata" (list .root .name .namespace) }}
+{{- with .service.annotations }}
+  annotations: {{ toJson . }}
+{{- end }}
+spec:
+  type: {{ .service.type }}
+  selector: {{ include "gameyard.selector" .role }}
+  ports: {{ toJson .ports }}
+  {{- if ne .service.type "ClusterIP" }}
+  externalTrafficPolicy: {{ .service.externalTrafficPolicy }}
+  {{- end }}
+  {{- if eq .service.type "LoadBalancer" }}
+  {{- range $field, $value := pick .service "loadBalancerIP" "loadBalancerSourceRanges" }}
+  {{- with $value }}
+  {{ $field }}: {{ toJson . }}
+  {{- end }}
+  {{- end }}
+  {{- end }}
+{{- end }}

@@ -10,6 +10,7 @@ rules:
 apiVersion: v1
 kind: ServiceAccount
 {{ include "gameyard.lastingMetadata" (list $ $account .) }}
+{{ include "gameyard.pullSecrets" $ }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,11 +1,3 @@
-{{- define "gameyard.subjects" -}}
-{{- $namespace := first . -}}
-subjects:
-  {{- range rest . }}
-  - {kind: ServiceAccount, name: {{ . | quote }}, namespace: {{ $namespace | quote }}}
-  {{- end }}
-{{- end }}
-
 {{- $home := .Release.Namespace }}
 {{- range list "watcher" "worker" "allocation-worker" "beat" "allocator" "extensions" "ping" "flower" "redis" }}
 ---
