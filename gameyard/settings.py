@@ -63,7 +63,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         float, Meta(ge=0, description="Normal Kubernetes Events past this rate are shed. Warnings never are.")
     ] = 1
     allocation_timeout_seconds: Annotated[
-        Seconds, Meta(description="The deadline of an allocation that brings no earlier one, not counting its wait.")
+        Seconds, Meta(description="The deadline of an allocation that brings neither a wait nor an earlier one.")
     ] = 10
     allocation_queue_limit: Annotated[
         Count, Meta(description="Requests queued for one fleet before more are refused.")

@@ -70,3 +70,7 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     state: Literal["Allocated", "UnAllocated", "Unavailable", "DeadlineExceeded", "Refused"]
     status: Obj = {}
     message: str = ""
+
+
+NONE_AVAILABLE = Outcome("UnAllocated", message="there is no available GameServer to allocate")
+TOO_LATE = Outcome("DeadlineExceeded", message="the deadline passed while the request was queued")

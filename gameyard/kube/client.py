@@ -18,7 +18,6 @@ from gameyard.kube.kinds import Kind
 CONNECTIONS = 32
 PAGE = 500
 RETRY_SECONDS = 5.0
-CALL_TIMEOUT = aiohttp.ClientTimeout(total=15)
 # A watch gets a bookmark each minute, so a longer silence is a dead connection.
 WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=100)
 
@@ -114,13 +113,14 @@ class Kube:
         content_type: str = JSON,
         accept: str = JSON,
         retry: bool = True,
+        timeout: float = 15,
     ) -> Obj:
         """A retry may repeat a write that was stored, so writes need a name or a precondition."""
         data = None if body is None else msgspec.json.encode(body)
 
         async def attempt() -> Obj:
             headers = {"Content-Type": content_type, "Accept": accept}
-            async with self._open(method, path, data, headers, CALL_TIMEOUT) as reply:
+            async with self._open(method, path, data, headers, aiohttp.ClientTimeout(total=timeout)) as reply:
                 answer: Obj = msgspec.json.decode(await reply.read())
                 return answer
 
@@ -147,6 +147,9 @@ class Kube:
         query = {"limit": str(PAGE), **query}
         while True:
             page = await self.call("GET", f"{kind.path(namespace)}?{urlencode(query)}")
+            # The items of built-in kinds come without these.
+            for item in page["items"]:
+                item.update(apiVersion=kind.api_version, kind=kind.name)
             yield page
             if not page["metadata"].get("continue"):
                 return
@@ -160,14 +163,14 @@ class Kube:
         path = kind.path(obj["metadata"].get("namespace", ""))
         return await self.call("POST", f"{path}?fieldValidation=Ignore", obj, accept=accept)
 
-    async def update(self, kind: Kind, obj: Obj, subresource: str = "") -> Obj:
+    async def update(self, kind: Kind, obj: Obj, subresource: str = "", *, accept: str = JSON) -> Obj:
         """Conditional on the resourceVersion and uid in `obj`."""
         path = kind.path(obj["metadata"].get("namespace", ""), obj["metadata"]["name"], subresource)
-        return await self.call("PUT", f"{path}?fieldValidation=Ignore", obj)
+        return await self.call("PUT", f"{path}?fieldValidation=Ignore", obj, accept=accept)
 
-    async def delete(self, kind: Kind, namespace: str, name: str, *, uid: str, version: str) -> Obj:
+    async def delete(self, kind: Kind, namespace: str, name: str, *, uid: str, version: str, accept: str = JSON) -> Obj:
         options = {"preconditions": {"uid": uid, "resourceVersion": version}, "propagationPolicy": "Background"}
-        return await self.call("DELETE", kind.path(namespace, name), options)
+        return await self.call("DELETE", kind.path(namespace, name), options, accept=accept)
 
     async def watch(self, kind: Kind, namespace: str, version: str, **query: str) -> AsyncIterator[builtins.list[Obj]]:
         """Yields the events that arrived together, until the server ends the watch. Raises 410 for an old version."""

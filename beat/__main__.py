@@ -1,0 +1,3 @@
+from tasks import app
+
+app.start(["--quiet", "beat"])

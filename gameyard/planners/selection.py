@@ -1,0 +1,164 @@
+"""Which server each allocation request gets, and what the request changes on it."""
+
+import heapq
+import itertools
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gameyard import Obj
+from gameyard.allocation.request import CounterAction, ListAction, Request, Room, Selector
+from gameyard.planners.ordering import by_priorities
+from gameyard.planners.roster import SERVER, Roster
+from gameyard.planners.shelves import Shelf
+from gameyard.resources import names, states, times
+from gameyard.resources.briefs import Server
+from gameyard.resources.capacity import LIST_LIMIT, Counter, ValueList
+
+
+class Pick(NamedTuple):
+    """The server as this request leaves it, and any of its actions that could not apply."""
+
+    server: Server
+    warnings: list[tuple[str, str]]
+
+
+def _fits(room: Room, entry: Counter | ValueList | None) -> bool:
+    if entry is None:
+        return False
+    available = entry.capacity - entry.count
+    return (
+        room.min_available <= available <= (room.max_available or available)
+        and room.min_count <= entry.count <= (room.max_count or entry.count)
+        and (not room.contains_value or (isinstance(entry, ValueList) and room.contains_value in entry.values))
+    )
+
+
+def matches(selector: Selector, server: Server) -> bool:
+    return (
+        selector.admits(server.labels)
+        and (not selector.players or not selector.players.max_available or _fits(selector.players, server.players))
+        and all(_fits(room, server.counters.get(name)) for name, room in selector.counters.items())
+        and all(_fits(room, server.lists.get(name)) for name, room in selector.lists.items())
+    )
+
+
+def _node_tiers(request: Request, shelf: Shelf, roster: Roster) -> Iterator[Iterable[str]]:
+    """Groups of equally good Nodes, best first. Draining Nodes come last."""
+    if request.scheduling == "Distributed":
+        nodes = random.sample(list(shelf), len(shelf))
+        yield (node for node in nodes if node not in roster.draining)
+        yield (node for node in nodes if node in roster.draining)
+        return
+    ranked = [((n in roster.draining, -roster.allocated_on[n], -roster.ready_on[n]), n) for n in shelf]
+    heapq.heapify(ranked)
+    for _, tier in itertools.groupby((heapq.heappop(ranked) for _ in shelf), key=lambda entry: entry[0]):
+        yield (node for _, node in tier)
+
+
+def _best(request: Request, selector: Selector, roster: Roster) -> Server | None:
+    shelf = roster.shelves.narrowest(request.namespace, selector)
+    fill_players = request.scheduling == "Packed" and bool(
+        selector.players or selector.game_server_state == names.ALLOCATED
+    )
+
+    def rank(server: Server) -> Any:
+        seats = server.players.capacity - server.players.count if fill_players else 0
+        return seats, by_priorities(request.priorities, server), server.name
+
+    for nodes in _node_tiers(request, shelf, roster):
+        found = (server for node in nodes for server in shelf[node].values() if matches(selector, server))
+        if best := min(found, key=rank, default=None) if request.priorities or fill_players else next(found, None):
+            return best
+    return None
+
+
+def select(requests: Sequence[Request], roster: Roster, excluded: Iterable[str] = ()) -> list[Pick | None]:
+    """Serves the requests in order, each seeing what the earlier ones did. The roster ends as it began."""
+    picks: list[Pick | None] = []
+    originals = {key: roster.put(SERVER, key, None) for key in excluded}
+    unmatched: list[Selector] = []
+    try:
+        for request in requests:
+            server = None
+            for selector in request.selectors:
+                if selector not in unmatched:
+                    if server := _best(request, selector, roster):
+                        break
+                    unmatched.append(selector)
+            pick = _apply(request, server) if server else None
+            picks.append(pick)
+            if pick:
+                originals.setdefault(pick.server.key, roster.put(SERVER, pick.server.key, pick.server))
+                unmatched = [selector for selector in unmatched if not matches(selector, pick.server)]
+    finally:
+        for key, original in originals.items():
+            roster.put(SERVER, key, original)
+    return picks
+
+
+def _count(counter: Counter, action: CounterAction) -> Counter:
+    capacity = counter.capacity if action.capacity is None else action.capacity
+    change = (action.amount or 0) * (-1 if action.action == "Decrement" else 1)
+    return Counter(max(0, min(min(counter.count, capacity) + change, capacity)), capacity)
+
+
+def _edit(values: ValueList, action: ListAction) -> ValueList:
+    capacity = values.capacity if action.capacity is None or action.capacity > LIST_LIMIT else action.capacity
+    kept, deleted = (
+        list(dict.fromkeys(values.values[:capacity] + action.add_values))[:capacity],
+        {*action.delete_values},
+    )
+    return ValueList(capacity, [value for value in kept if value not in deleted])
+
+
+def _apply(request: Request, server: Server) -> Pick:
+    counters, lists, warnings = dict(server.counters), dict(server.lists), []
+    for name, action in request.counters.items():
+        if name in counters:
+            counters[name] = _count(counters[name], action)
+        else:
+            warnings.append(("CounterActionError", f"The server has no counter {name!r}."))
+    for name, edit in request.lists.items():
+        if name in lists:
+            lists[name] = _edit(lists[name], edit)
+        if name not in lists or (edit.capacity or 0) > LIST_LIMIT:
+            warnings.append(("ListActionError", f"The list {name!r} is missing, or its capacity is over {LIST_LIMIT}."))
+    labels = server.labels | request.labels
+    changed = msgspec.structs.replace(server, state=names.ALLOCATED, labels=labels, counters=counters, lists=lists)
+    return Pick(changed, warnings)
+
+
+def record(server: Obj, request: Request, picked: Server, now: float) -> None:
+    """Writes one request's pick into the whole object."""
+    meta, status = server["metadata"], server["status"]
+    annotations = meta.get("annotations") or {}
+    # A shared server's limit is its latest match's, and a match that came with none is never cut short.
+    limit = times.seconds_of(annotations.get(names.MATCH_ENDS_AT)) if status["state"] == names.ALLOCATED else 1
+    states.move(server, names.ALLOCATED, now)
+    meta["labels"] = picked.labels
+    meta["annotations"].update(request.annotations)
+    meta["annotations"].pop(names.MATCH_ENDS_AT, None)
+    if limit and request.match_seconds:
+        meta["annotations"][names.MATCH_ENDS_AT] = times.stamp(max(limit, now + request.match_seconds), precise=True)
+    for group, entries in (("counters", picked.counters), ("lists", picked.lists)):
+        if entries:
+            status[group] = msgspec.to_builtins(entries)
+
+
+def allocation_status(server: Obj) -> Obj:
+    """What the caller is told: a GameServerAllocation's status."""
+    meta, status = server["metadata"], server["status"]
+    annotations = dict(meta.get("annotations") or {})
+    for bookkeeping in (names.ALLOCATION_KEYS, names.ALLOCATION_WRITES):
+        annotations.pop(bookkeeping, None)
+    shown = ("ports", "address", "addresses", "nodeName", "counters", "lists")
+    return {
+        "state": names.ALLOCATED,
+        "gameServerName": meta["name"],
+        "source": "local",
+        "metadata": {"labels": meta.get("labels") or {}, "annotations": annotations},
+        **{field: status[field] for field in shown if status.get(field)},
+    }

@@ -1,0 +1,93 @@
+"""Dirty keys, locks, leases and timers. This, and not the broker, is the record of what is left to do."""
+
+import math
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import redis
+
+from gameyard.planners import work
+from gameyard.planners.roster import SERVER
+from gameyard.settings import Settings
+from gameyard.store import connection
+
+CONTROL_QUEUE, ALLOCATION_QUEUE = "control", "allocation"
+# A batch ends with its slowest key, and one set or fleet is far more work than one server.
+OWNERS_PER_BATCH = 16
+# With no workers running, messages must not pile up in the broker.
+BROKER_LIMIT = 64
+PARCEL_SECONDS = 30
+
+Delays = Mapping[tuple[str, str], float]
+Send = Callable[[str, list[str]], None]
+
+
+def queue_of(kind: str) -> str:
+    return ALLOCATION_QUEUE if kind == work.SERVE_ALLOCATIONS else CONTROL_QUEUE
+
+
+def prelude(settings: Settings) -> str:
+    sizes = {SERVER: settings.batch_size, work.LANE: 1}
+    rows = (
+        f"{kind} = {{table = '{table}', size = {sizes.get(table, OWNERS_PER_BATCH)}, queue = '{queue_of(kind)}'}}"
+        for kind, table in work.TABLES.items()
+    )
+    return f"local BROKER_LIMIT, WORK = {BROKER_LIMIT}, {{{', '.join(rows)}}}"
+
+
+def send_all(send: Send, messages: list[Any]) -> None:
+    for kind, keys in messages:
+        send(kind.decode(), [key.decode() for key in keys])
+
+
+def _flat(delays: Delays) -> Iterable[object]:
+    return (part for (kind, key), delay in delays.items() for part in (kind, key, math.ceil(delay * 1000)))
+
+
+class Batch(NamedTuple):
+    kind: str
+    token: str
+    # Each locked key, with what its last pass left for this one.
+    memos: dict[str, bytes]
+
+
+class Backlog:
+    """Calls `send` whenever a worker should be told of pending keys."""
+
+    def __init__(self, client: redis.Redis, settings: Settings, send: Send) -> None:
+        self._run = connection.scripts(client, "backlog.lua", prelude=prelude(settings))
+        self._client, self._send, self._lease_ms = client, send, int(settings.lease_seconds * 1000)
+
+    def mark(self, delays: Delays) -> None:
+        if delays:
+            send_all(self._send, self._run("mark", *_flat(delays)))
+
+    def claim(self, kind: str, first: Iterable[str] = ()) -> Batch:
+        token = secrets.token_hex(8)
+        keys, memos, messages = self._run("claim", kind, token, self._lease_ms, *first)
+        send_all(self._send, messages)
+        return Batch(kind, token, {key.decode(): memo for key, memo in zip(keys, memos, strict=True)})
+
+    def renew(self, batches: Iterable[Batch]) -> None:
+        self._run("renew", self._lease_ms, *(part for batch in batches for part in (batch.kind, batch.token)))
+
+    def finish(self, batch: Batch, memos: Mapping[str, bytes], delays: Delays) -> None:
+        changed = {key: memo.decode() for key, memo in memos.items() if memo != batch.memos[key]}
+        messages = self._run("finish", batch.kind, batch.token, msgspec.json.encode(changed), *_flat(delays))
+        send_all(self._send, messages)
+
+    def tick(self) -> None:
+        """Returns dead leases and due timers to the queue, and repeats lost messages."""
+        send_all(self._send, self._run("tick"))
+
+    def drop_off(self, parcel: str, content: bytes) -> None:
+        """Leaves something for a later pass, on whichever worker that runs."""
+        self._client.set(f"gameyard:parcel:{parcel}", content, ex=PARCEL_SECONDS)
+
+    def pick_up(self, parcel: str) -> Any:
+        return self._client.getdel(f"gameyard:parcel:{parcel}")
+
+    def sweep(self) -> None:
+        self._run("sweep")

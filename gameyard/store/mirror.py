@@ -1,0 +1,151 @@
+"""Redis' copy of the cluster, and this process' roster, which follows it through a log of changes."""
+
+import itertools
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import redis
+
+from gameyard import Obj
+from gameyard.planners.roster import AUTOSCALER, FLEET, NODE, POD, QUOTA, SERVER, SET, Roster
+from gameyard.resources import briefs
+from gameyard.store import connection
+
+Change = tuple[str, str, Any, Any]
+
+_encode = msgspec.json.Encoder().encode
+_WHOLE = msgspec.json.Decoder(dict)
+_FORMS: dict[str, tuple[Callable[[Obj], object], msgspec.json.Decoder[Any]]] = {
+    SERVER: (briefs.of_server, msgspec.json.Decoder(briefs.Server)),
+    POD: (briefs.of_pod, msgspec.json.Decoder(briefs.Pod)),
+    NODE: (briefs.of_node, msgspec.json.Decoder(briefs.Node)),
+    QUOTA: (briefs.of_quota, _WHOLE),
+    SET: (dict, _WHOLE),
+    FLEET: (dict, _WHOLE),
+    AUTOSCALER: (dict, _WHOLE),
+}
+
+
+class NotWholeError(Exception):
+    """The mirror is being filled, and until then what it lacks means nothing."""
+
+
+class LeaseLostError(Exception):
+    pass
+
+
+class Entry(NamedTuple):
+    id: str
+    version: int
+    brief: bytes = b""
+    whole: bytes = b""
+
+
+def entry_id(table: str, key: str) -> str:
+    return f"{table} {key.removeprefix('/')}"
+
+
+def entry_of(table: str, obj: Obj) -> Entry:
+    # An update that leaves managedFields out keeps the stored ones.
+    obj["metadata"].pop("managedFields", None)
+    brief = _encode(_FORMS[table][0](obj))
+    whole = _encode(obj) if table == SERVER else b""
+    return Entry(entry_id(table, briefs.key_of(obj)), briefs.version_of(obj), brief, whole)
+
+
+def removal_of(table: str, key: str, version: int) -> Entry:
+    return Entry(entry_id(table, key), version)
+
+
+def _flat(entries: Iterable[Entry]) -> Iterable[object]:
+    return itertools.chain.from_iterable(entries)
+
+
+class Mirror:
+    """For one thread. The roster changes only inside `refresh` and `observe`."""
+
+    def __init__(self, client: redis.Redis) -> None:
+        self.roster = Roster()
+        self._run = connection.scripts(client, "mirror.lua")
+        self._epoch, self._cursor, self._port_turn = b"", 0, 0
+        self._results: dict[str, Entry] = {}
+
+    def refresh(self) -> list[Change]:
+        return self._follow(self._run("changes", self._epoch, self._cursor))
+
+    def _follow(self, reply: list[Any] | None) -> list[Change]:
+        if not reply:
+            raise NotWholeError
+        epoch, cursor, port_turn, everything, flat = reply
+        found: dict[tuple[str, str], Any] = {}
+        if everything:
+            found = {(table, key): None for table, entries in self.roster.tables.items() for key in entries}
+        for identity, brief in zip(flat[::2], flat[1::2], strict=True):
+            table, _, key = identity.decode().partition(" ")
+            found[table, key] = _FORMS[table][1].decode(brief) if brief else None
+        changes = [(table, key, self.roster.put(table, key, new), new) for (table, key), new in found.items()]
+        self._epoch, self._cursor, self._port_turn = epoch, int(cursor), int(port_turn)
+        return changes
+
+    def whole_servers(self, keys: list[str]) -> dict[str, bytes]:
+        """Each GameServer as JSON. It may be newer than its brief in the roster."""
+        found = self._run("objects", *(entry_id(SERVER, key) for key in keys)) if keys else []
+        return {key: whole for key, whole in zip(keys, found, strict=True) if whole}
+
+    def note(self, table: str, obj: Obj) -> None:
+        """Keeps the result of a write or a live read for the next `write_through`."""
+        entry = entry_of(table, obj)
+        self._results[entry.id] = max(entry, self._results.get(entry.id, entry), key=lambda e: e.version)
+
+    def note_gone(self, table: str, key: str, version: int) -> None:
+        removal = removal_of(table, key, version)
+        self._results[removal.id] = removal
+
+    def write_through(self) -> None:
+        results, self._results = self._results, {}
+        if results:
+            self._run("write_through", *_flat(results.values()))
+
+    def reserve(self, servers: Iterable[Obj]) -> bool:
+        """Records servers ahead of their write. False if the roster is behind on ports: refresh, and pick again."""
+        entries = (entry_of(SERVER, server)._replace(whole=b"") for server in servers)
+        return bool(self._run("reserve", self._epoch, self._port_turn, *_flat(entries)))
+
+
+class WatchedMirror(Mirror):
+    """The watcher's side. Every write is fenced by its lease."""
+
+    def __init__(self, client: redis.Redis, lease_seconds: float) -> None:
+        super().__init__(client)
+        self._token, self._lease_ms = secrets.token_hex(8), int(lease_seconds * 1000)
+
+    def take_lead(self) -> bool:
+        return bool(self._run("lead", self._token, self._lease_ms, "take"))
+
+    def keep_lead(self) -> None:
+        if not self._run("lead", self._token, self._lease_ms, "keep"):
+            raise LeaseLostError
+
+    def resign(self) -> None:
+        self._run("resign", self._token)
+
+    def position(self, table: str) -> str:
+        """The resourceVersion to resume this table's watch from, or "" if it must be listed."""
+        return (self._run("position", table) or b"").decode()
+
+    def ids(self, table: str) -> set[str]:
+        return {identity.decode() for identity in self._run("ids", table)}
+
+    def observe(self, entries: Iterable[Entry], positions: Mapping[str, str]) -> list[Change]:
+        """Stores what the watcher saw. Returns all that changed since the last call, whoever stored it."""
+        reply = self._run("observe", self._token, self._epoch, self._cursor, _encode(positions), *_flat(entries))
+        if reply == 0:
+            raise LeaseLostError
+        return self._follow(reply) if reply else []
+
+    def seal(self) -> None:
+        """Declares the mirror whole."""
+        if not self._run("seal", self._token, secrets.token_hex(4)):
+            raise LeaseLostError

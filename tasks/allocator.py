@@ -1,0 +1,165 @@
+"""What every front end calls to allocate. It queues the request, has a task sent, and waits for the outcome."""
+
+import asyncio
+import itertools
+import queue
+import secrets
+import threading
+import time
+from dataclasses import dataclass
+from typing import Self
+
+from redis import RedisError
+
+from gameyard.allocation.request import NONE_AVAILABLE, TOO_LATE, Outcome, Request
+from gameyard.kube.client import Kube
+from gameyard.planners import work
+from gameyard.settings import Settings
+from gameyard.store import connection, lanes
+from gameyard.store.lanes import Lanes
+from gameyard.store.mirror import NotWholeError
+from tasks.application import send
+
+POLL_SECONDS = 0.5
+# How long past its deadline a request is awaited when a worker has already taken it.
+GRACE_SECONDS = 2.0
+# Time for a worker to look at a request that would wait only an instant.
+SHORTEST_WAIT_SECONDS = 1.0
+
+_NO_REDIS = Outcome("Unavailable", message="Redis is out of reach")
+_REBUILDING = Outcome("Unavailable", message="the mirror of the cluster is being filled")
+_OVERLOADED = Outcome("Unavailable", message="too many requests are queued for this fleet")
+_UNSERVED = Outcome("Unavailable", message="no allocation worker answered in time")
+
+
+@dataclass(slots=True)
+class _Call:
+    lane: str
+    ticket: bytes
+    outcome: asyncio.Future[Outcome]
+    # The mirror's epoch when the ticket was queued. The ticket is lost with it.
+    epoch: bytes | None = None
+    # Set once nobody wants a server any more: the outcome if the ticket had not been looked at yet.
+    giving_up: Outcome | None = None
+
+
+class Allocator:
+    """Redis is used from two threads only, so an outage never blocks the event loop."""
+
+    def __init__(self, settings: Settings, kube: Kube) -> None:
+        self._settings, self._kube = settings, kube
+        self._limit = settings.allocation_timeout_seconds
+        self._lanes = Lanes(connection.connect(settings), settings, send)
+        self._mailbox, self._numbers = secrets.token_hex(8), itertools.count()
+        self._calls: dict[str, _Call] = {}
+        self._outbox: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
+        self._open = False
+
+    async def __aenter__(self) -> Self:
+        self._loop, self._open = asyncio.get_running_loop(), True
+        for target in (self._submit_forever, self._collect_forever):
+            threading.Thread(target=target, name=target.__name__, daemon=True).start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._open = False
+        self._outbox.put(None)
+
+    async def allocate(self, request: Request, timeout: float | None = None) -> Outcome:
+        """`timeout` is the caller's own deadline. Cancelling the call withdraws a request that is still queued."""
+        if request.policies is None:
+            return await self._allocate_here(request, timeout)
+        # gRPC is 15 MB that most processes never need.
+        from gameyard.allocation import multicluster
+
+        try:
+            async with asyncio.timeout(timeout):
+                return await multicluster.allocate_across(request, self._kube, self._settings, self._allocate_here)
+        except TimeoutError:
+            return TOO_LATE
+
+    async def _allocate_here(self, request: Request, timeout: float | None = None) -> Outcome:
+        settings = self._settings
+        if settings.namespace and request.namespace != settings.namespace:
+            return Outcome("Refused", message=f"this allocator serves only the namespace {settings.namespace}")
+        own_limit = max(request.wait_seconds, SHORTEST_WAIT_SECONDS) if request.wait_seconds else self._limit
+        seconds = own_limit if timeout is None else min(timeout, own_limit)
+        if seconds <= 0:
+            return TOO_LATE
+        address = f"{self._mailbox} {next(self._numbers)}"
+        ticket = lanes.encode_ticket(address, seconds, request)
+        call = self._calls[address] = _Call(work.lane_of(request), ticket, self._loop.create_future())
+        self._outbox.put(call)
+        late = _UNSERVED if seconds == own_limit else TOO_LATE
+        timers = [
+            self._loop.call_later(seconds, self._give_up, call, late),
+            self._loop.call_later(seconds + GRACE_SECONDS, _settle, [(call, late)]),
+        ]
+        try:
+            return await call.outcome
+        except asyncio.CancelledError:
+            self._give_up(call, TOO_LATE)
+            raise
+        finally:
+            del self._calls[address]
+            for timer in timers:
+                timer.cancel()
+
+    def _give_up(self, call: _Call, outcome: Outcome) -> None:
+        call.giving_up = outcome
+        self._outbox.put(call)
+
+    def _resolve(self, outcomes: list[tuple[_Call, Outcome]]) -> None:
+        if outcomes and self._open:
+            self._loop.call_soon_threadsafe(_settle, outcomes)
+
+    def _submit_forever(self) -> None:
+        _warm_up()
+        while first := self._outbox.get():
+            calls = [first]
+            while not self._outbox.empty() and (call := self._outbox.get()):
+                calls.append(call)
+            try:
+                self._submit(calls)
+            except (RedisError, NotWholeError) as error:
+                outcome = _NO_REDIS if isinstance(error, RedisError) else _REBUILDING
+                self._resolve([(call, outcome) for call in calls])
+
+    def _submit(self, calls: list[_Call]) -> None:
+        if new := [call for call in calls if not call.giving_up]:
+            epoch, refused = self._lanes.submit([(call.lane, call.ticket) for call in new])
+            for call in new:
+                call.epoch = epoch
+            self._resolve([(new[position], _OVERLOADED) for position in refused])
+        for call in calls:
+            if call.giving_up:
+                place = self._lanes.withdraw(call.lane, call.ticket) if call.epoch else "fresh"
+                if place:
+                    self._resolve([(call, NONE_AVAILABLE if place == "waiting" else call.giving_up)])
+
+    def _collect_forever(self) -> None:
+        checked = time.monotonic()
+        while self._open:
+            try:
+                replies = self._lanes.collect(self._mailbox, POLL_SECONDS)
+                self._resolve([(call, o) for address, o in replies.items() if (call := self._calls.get(address))])
+                if time.monotonic() - checked >= POLL_SECONDS:
+                    checked, queued = time.monotonic(), [call for call in self._calls.copy().values() if call.epoch]
+                    epoch = self._lanes.epoch() if queued else None
+                    self._resolve([(call, _REBUILDING) for call in queued if call.epoch != epoch])
+            except RedisError:
+                for call in self._calls.copy().values():
+                    self._give_up(call, _NO_REDIS)
+                    self._resolve([(call, _NO_REDIS)])
+                time.sleep(0.1)
+
+
+def _settle(outcomes: list[tuple[_Call, Outcome]]) -> None:
+    for call, outcome in outcomes:
+        if not call.outcome.done():
+            call.outcome.set_result(outcome)
+
+
+def _warm_up() -> None:
+    """Celery sets up its sending on first use, which the first player should not wait for."""
+    send(work.SERVE_ALLOCATIONS, [])

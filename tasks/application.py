@@ -1,0 +1,72 @@
+"""Celery's configuration, and the sending of work."""
+
+import logging
+import os
+import socket
+
+from celery import Celery, signals
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from gameyard import logs
+from gameyard.planners import work
+from gameyard.settings import Settings, load
+from gameyard.store import backlog, connection
+
+PREFIX = "gameyard."
+# What this process' broker connections are called in Redis' client list.
+CLIENT_NAME = f"gameyard-{socket.gethostname()}-{os.getpid()}"
+
+log = logging.getLogger(__name__)
+settings = load(Settings)
+
+_redis_options = {"master_name": settings.redis_master, "sentinel_kwargs": connection.sentinel_options(settings)}
+
+app = Celery("gameyard", include=["tasks.catalog"])
+app.conf.update(
+    broker_url=connection.urls(settings),
+    broker_transport_options={
+        **_redis_options,
+        "client_name": CLIENT_NAME,
+        "socket_timeout": connection.TIMEOUT_SECONDS,
+        "socket_connect_timeout": connection.TIMEOUT_SECONDS,
+        "socket_keepalive": True,
+        "priority_steps": [0],
+        "visibility_timeout": 120,
+    },
+    broker_connection_max_retries=None,
+    broker_connection_retry_on_startup=True,
+    broker_channel_error_retry=True,
+    # Only ad hoc calls store a result.
+    result_backend=connection.urls(settings),
+    result_backend_transport_options=_redis_options,
+    result_expires=300,
+    redis_socket_timeout=connection.TIMEOUT_SECONDS,
+    redis_socket_connect_timeout=connection.TIMEOUT_SECONDS,
+    accept_content=["json"],
+    task_default_queue=backlog.CONTROL_QUEUE,
+    task_routes={PREFIX + kind: {"queue": backlog.queue_of(kind)} for kind in work.TABLES},
+    worker_pool="threads",
+    worker_concurrency=settings.worker_threads,
+    worker_prefetch_multiplier=1,
+    worker_redirect_stdouts=False,
+    beat_scheduler="beat.schedule:Scheduler",
+)
+
+
+def configure_logs(**_: object) -> None:
+    logs.configure(settings.log_level)
+    # At info they log each task's arguments, which may hold users' annotations.
+    for name in ("celery.beat", "celery.app.trace", "celery.worker.strategy"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+
+
+signals.setup_logging.connect(configure_logs)
+
+
+def send(kind: str, keys: list[str]) -> None:
+    """A message is only a hint: if it is lost, beat's tick sends another."""
+    try:
+        app.send_task(PREFIX + kind, [keys], {"queued": True}, ignore_result=True, retry=False)
+    except (KombuError, RedisError, OSError) as error:
+        log.warning("A task was not sent", extra={"task": kind, "error": str(error)})

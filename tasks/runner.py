@@ -1,0 +1,143 @@
+"""The one owner of locks, leases, retries and timers. Every task's passes run on its event loop."""
+
+import asyncio
+import logging
+import random
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+import cachetools
+import msgspec
+import uvloop
+from redis import RedisError
+
+from gameyard.control import allocations, autoscalers, fleets, servers, sets
+from gameyard.control.context import Context, Turn
+from gameyard.kube import credentials
+from gameyard.kube.client import ApiError, Credentials, Kube
+from gameyard.planners import work
+from gameyard.planners.roster import AUTOSCALER, FLEET, SERVER, SET
+from gameyard.settings import Settings
+from gameyard.store import connection
+from gameyard.store.backlog import Backlog, Batch
+from gameyard.store.lanes import Lanes
+from gameyard.store.mirror import Mirror, NotWholeError
+from tasks.application import send
+
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.05, 10.0
+
+T = TypeVar("T")
+Story = dict[str, list[str]]
+
+log = logging.getLogger(__name__)
+
+_PASSES: dict[str, Callable[[Context, Turn], Awaitable[None]]] = {
+    SET: sets.sync_set,
+    FLEET: fleets.sync_fleet,
+    AUTOSCALER: autoscalers.sync_autoscaler,
+    work.LANE: allocations.serve_lane,
+}
+
+
+class Runner:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._running = settings, dict[str, Batch]()
+        self._failures: cachetools.TTLCache[tuple[str, str], int] = cachetools.TTLCache(10_000, 60)
+        self._loop = uvloop.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="passes", daemon=True).start()
+        self.context = self.wait(self._open(credentials.discover()))
+
+    async def _open(self, found: Credentials) -> Context:
+        settings, client = self._settings, connection.connect(self._settings)
+        self._upkeep = asyncio.create_task(self._keep_up())
+        return Context(
+            settings, Kube(found), Mirror(client), Backlog(client, settings, send), Lanes(client, settings, send)
+        )
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    def prepare_to_allocate(self) -> None:
+        """Keeps the index built and a connection open, so that a lone allocation pays for neither."""
+        self._warmth = asyncio.run_coroutine_threadsafe(self._keep_warm(), self._loop)
+
+    async def _keep_warm(self) -> None:
+        self.context.roster.shelves  # noqa: B018
+        while True:
+            try:
+                await self.context.kube.call("GET", "/version", retry=False)
+            except ApiError as error:
+                log.warning("The Kubernetes API is out of reach", extra={"error": error.message})
+            await asyncio.sleep(30)
+
+    async def _keep_up(self) -> None:
+        """Renews the running batches' leases, and follows the mirror so that no task starts far behind it."""
+        while True:
+            await asyncio.sleep(self._settings.lease_seconds / 4)
+            try:
+                if self._running:
+                    self.context.backlog.renew(self._running.values())
+                self.context.mirror.refresh()
+            except (RedisError, NotWholeError):
+                continue
+
+    async def run(self, kind: str, first: list[str]) -> Story | None:
+        """Locks a batch of keys, starting with `first`, and gives each a pass. None if it got no lock."""
+        context = self.context
+        batch = context.backlog.claim(kind, first)
+        if not batch.memos:
+            return None
+        turns = [Turn(kind, key, msgspec.json.decode(memo) if memo else {}) for key, memo in batch.memos.items()]
+        self._running[batch.token] = batch
+        try:
+            await self._give_turns(work.TABLES[kind], turns)
+            context.mirror.write_through()
+            memos = {turn.key: msgspec.json.encode(turn.memo) if turn.memo else b"" for turn in turns}
+            context.backlog.finish(batch, memos, {key: delay for turn in turns for key, delay in turn.delays.items()})
+        finally:
+            # A batch that could not finish is returned to the queue when its lease runs out.
+            del self._running[batch.token]
+        return {turn.key: turn.story for turn in turns}
+
+    async def _give_turns(self, table: str, turns: list[Turn]) -> None:
+        context = self.context
+        context.mirror.refresh()
+        if table == SERVER:
+            mirrored = context.mirror.whole_servers([turn.key for turn in turns])
+            passes = [self._guard(turn, servers.sync_server(context, turn, mirrored.get(turn.key))) for turn in turns]
+        else:
+            passes = [self._guard(turn, _PASSES[table](context, turn)) for turn in turns]
+        await (passes[0] if len(passes) == 1 else asyncio.gather(*passes))
+
+    async def _guard(self, turn: Turn, work_on_it: Awaitable[None]) -> None:
+        """One object's failure is retried with backoff, and never touches the rest of its batch."""
+        identity, about = (work.TABLES[turn.kind], turn.key), {"task": turn.kind, "key": turn.key}
+        try:
+            await work_on_it
+        except (ApiError, RedisError, NotWholeError) as error:
+            stale = isinstance(error, ApiError) and error.stale
+            log.log(logging.DEBUG if stale else logging.WARNING, "Will retry", extra={**about, "error": str(error)})
+        except Exception:
+            log.exception("A pass failed, and will be retried", extra=about)
+            turn.story.append("failed: see the worker's log")
+        else:
+            self._failures.pop(identity, None)
+            return
+        failures = self._failures[identity] = self._failures.get(identity, 0) + 1
+        turn.delays.pop((turn.kind, turn.key), None)
+        turn.again(
+            min(FIRST_RETRY_SECONDS * 2 ** min(failures - 1, 10), LONGEST_RETRY_SECONDS) * random.uniform(0.8, 1)
+        )
+
+
+_lock = threading.Lock()
+_runner: Runner | None = None
+
+
+def runner(settings: Settings) -> Runner:
+    """This process' runner, started on first use."""
+    global _runner
+    with _lock:
+        _runner = _runner or Runner(settings)
+        return _runner
