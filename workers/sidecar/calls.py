@@ -22,7 +22,6 @@ from workers.sidecar.wire import beta_pb2 as beta
 from workers.sidecar.wire import sdk_pb2 as stable
 
 SHUTDOWN_SECONDS = 5.0
-REQUEST_LIMIT = 1 << 20
 EMPTY = stable.Empty()
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])

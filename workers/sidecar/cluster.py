@@ -1,16 +1,18 @@
 """The GameServer in Kubernetes, and the sidecar's credentials for it."""
 
 import base64
+import contextlib
 import os
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from urllib.parse import urlencode
 
 from gameyard import Obj
-from gameyard.kube.client import Credentials, Kube
 from gameyard.kube.kinds import EVENTS, SERVERS
 from gameyard.resources import names, times
+from workers.sidecar.http_client import Api, CallFailed
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -26,7 +28,7 @@ def _trusting(*, cafile: Path | None = None, cadata: str | None = None) -> ssl.S
     return tls
 
 
-def credentials(kubeconfig: str) -> Credentials:
+def connect(kubeconfig: str) -> Api:
     """The official client would double the sidecar's size, so it is loaded only for a user without a token."""
     if kubeconfig:
         return _of_token_user(Path(kubeconfig)) or _of_any_user(kubeconfig)
@@ -34,10 +36,10 @@ def credentials(kubeconfig: str) -> Credentials:
         raise SystemExit("The sidecar is not in a Pod. Pass --kubeconfig, or --local to run without a cluster.")
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Credentials(server, _trusting(cafile=SERVICE_ACCOUNT / "ca.crt"), _bearer(SERVICE_ACCOUNT / "token"))
+    return Api(server, _trusting(cafile=SERVICE_ACCOUNT / "ca.crt"), _bearer(SERVICE_ACCOUNT / "token"))
 
 
-def _of_token_user(path: Path) -> Credentials | None:
+def _of_token_user(path: Path) -> Api | None:
     import yaml
 
     try:
@@ -58,38 +60,40 @@ def _of_token_user(path: Path) -> Credentials | None:
         server = cluster["server"].rstrip("/")
     except (OSError, yaml.YAMLError, KeyError, TypeError):
         return None
-    return Credentials(server, tls, authorization or (lambda: header), cluster.get("tls-server-name"))
+    return Api(server, tls, authorization or (lambda: header), cluster.get("tls-server-name"))
 
 
-def _of_any_user(kubeconfig: str) -> Credentials:
+def _of_any_user(kubeconfig: str) -> Api:
     from gameyard.kube.credentials import discover
 
-    return discover(kubeconfig)
+    return Api(*discover(kubeconfig))
 
 
 class ClusterStore:
-    """The keeper does the retrying, since it has to know whether a write may have been stored."""
-
-    def __init__(self, kube: Kube, namespace: str, name: str) -> None:
-        self._kube, self._namespace, self._name = kube, namespace, name
-        self._path = f"{SERVERS.path(namespace, name)}?fieldValidation=Ignore"
+    def __init__(self, api: Api, namespace: str, name: str) -> None:
+        self._api, self._namespace, self._name = api, namespace, name
+        self._listing = f"{SERVERS.path(namespace)}?{urlencode({'fieldSelector': f'metadata.name={name}'})}"
 
     async def read(self) -> Obj | None:
-        return await self._kube.get(SERVERS, self._namespace, self._name)
+        # A 404 could also come from an API server that has not loaded its CRDs yet. An empty list is certain.
+        return next(iter((await self._api.call("GET", self._listing))["items"]), None)
 
     async def write(self, server: Obj) -> Obj:
-        return await self._kube.call("PUT", self._path, server, retry=False)
+        path = SERVERS.path(self._namespace, self._name)
+        return await self._api.call("PUT", f"{path}?fieldValidation=Ignore", server)
 
     async def versions(self) -> AsyncIterator[Obj | None]:
-        selector = f"metadata.name={self._name}"
-        [page] = [page async for page in self._kube.pages(SERVERS, self._namespace, fieldSelector=selector)]
-        yield next(iter(page["items"]), None)
-        version = page["metadata"]["resourceVersion"]
-        async for events in self._kube.watch(SERVERS, self._namespace, version, fieldSelector=selector):
-            for event in events:
-                if event["type"] != "BOOKMARK":
-                    yield event["object"]
-                if event["type"] == "DELETED":
+        listed = await self._api.call("GET", self._listing)
+        yield next(iter(listed["items"]), None)
+        query = f"watch=1&allowWatchBookmarks=true&resourceVersion={listed['metadata']['resourceVersion']}"
+        async with contextlib.aclosing(self._api.watch(f"{self._listing}&{query}")) as events:
+            async for event in events:
+                kind, server = event["type"], event["object"]
+                if kind == "ERROR":
+                    raise CallFailed(server["code"], server.get("message", ""))
+                if kind != "BOOKMARK":
+                    yield server
+                if kind == "DELETED":
                     yield None
 
     async def warn(self, server: Obj, reason: str, message: str) -> None:
@@ -105,4 +109,4 @@ class ClusterStore:
             "firstTimestamp": times.stamp(now),
             "lastTimestamp": times.stamp(now),
         }
-        await self._kube.create(EVENTS, event)
+        await self._api.call("POST", EVENTS.path(self._namespace), event)

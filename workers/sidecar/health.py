@@ -4,13 +4,12 @@ import asyncio
 import logging
 import time
 
-from aiohttp import web
-
-from gameyard.kube.client import ApiError
 from gameyard.resources import names
 from gameyard.sdk import lifecycle
 from gameyard.sdk.health import Pulse
 from workers.sidecar.cluster import ClusterStore
+from workers.sidecar.http_client import CallFailed
+from workers.sidecar.http_server import Request, Response
 from workers.sidecar.keeper import Keeper
 
 log = logging.getLogger("sidecar")
@@ -22,19 +21,17 @@ class Health:
         self._probed = asyncio.Event()
         self._failed = False
 
-    def application(self) -> web.Application:
-        app = web.Application()
-        app.add_routes([web.get("/healthz", self._sidecar), web.get("/gshealthz", self._game)])
-        return app
-
-    async def _sidecar(self, _: web.Request) -> web.Response:
-        loaded = self._keeper.loaded.is_set()
-        return web.Response(text="ok") if loaded else web.Response(status=503, text="waiting for the GameServer")
-
-    async def _game(self, _: web.Request) -> web.Response:
-        """The game's liveness probe. It passes while the API is away, or a sidecar restart could end a match."""
-        self._probed.set()
-        return web.Response(status=500, text="no health pings") if self._failed else web.Response(text="ok")
+    async def handle(self, request: Request) -> Response:
+        match request.target.partition(b"?")[0]:
+            case b"/healthz":
+                status, text = (200, b"ok") if self._keeper.loaded.is_set() else (503, b"waiting for the GameServer")
+            case b"/gshealthz":
+                # The game's liveness probe passes while the API is away, or a sidecar restart could end a match.
+                self._probed.set()
+                status, text = (500, b"no health pings") if self._failed else (200, b"ok")
+            case _:
+                status, text = 404, b"not found"
+        return Response(status, text, b"text/plain")
 
     async def check(self) -> None:
         keeper = self._keeper
@@ -55,5 +52,5 @@ class Health:
         keeper.submit(lifecycle.request(names.UNHEALTHY, time.time()))
         try:
             await self._store.warn(ledger.stored, names.UNHEALTHY, "Health check failure")
-        except ApiError as error:
+        except CallFailed as error:
             log.warning("Cannot record the Event", extra={"error": error.message})

@@ -10,13 +10,11 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Protocol
 
-import aiohttp
-
 from gameyard import Obj
-from gameyard.kube.client import ApiError
 from gameyard.sdk import lifecycle
 from gameyard.sdk.changes import Change, Code, Refusal
 from gameyard.sdk.ledger import Ledger, Write
+from workers.sidecar.http_client import CallFailed
 
 EXACT_SECONDS = 30.0
 LONGEST_BACKOFF = 3.0
@@ -38,13 +36,8 @@ class Store(Protocol):
         """The current version, then each new one."""
 
 
-def _backoff(failures: int, error: ApiError) -> float:
-    return max(min(0.05 * 2.0 ** min(failures, 10), LONGEST_BACKOFF) * random.uniform(0.5, 1), error.retry_after)
-
-
-def _never_stored(error: ApiError) -> bool:
-    unsent = isinstance(error.__cause__, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-    return unsent or 400 <= error.status < 500
+def _backoff(failures: int, at_least: float = 0) -> float:
+    return max(min(0.05 * 2.0 ** min(failures, 10), LONGEST_BACKOFF) * random.uniform(0.5, 1), at_least)
 
 
 class Keeper:
@@ -108,11 +101,12 @@ class Keeper:
                 async for server in self._store.versions():
                     self._observe(server)
                     failures = 0
-            except ApiError as error:
+                await asyncio.sleep(_backoff(1))
+            except CallFailed as error:
                 if error.status != 410:
                     log.warning("Cannot watch the GameServer", extra={"error": error.message})
                 failures += 1
-                await asyncio.sleep(_backoff(failures + 3, error))
+                await asyncio.sleep(_backoff(failures + 2, error.retry_after))
 
     async def write(self) -> None:
         await self.loaded.wait()
@@ -130,11 +124,11 @@ class Keeper:
             try:
                 await self._send()
                 failures = 0
-            except ApiError as error:
-                log.warning("Cannot write the GameServer yet", extra={"status": error.status, "reason": error.reason})
+            except CallFailed as error:
+                log.warning("Cannot write the GameServer yet", extra={"status": error.status, "error": error.message})
                 failures += 1
                 self._announce()
-                await asyncio.sleep(_backoff(failures, error))
+                await asyncio.sleep(_backoff(failures, error.retry_after))
             self._announce()
 
     async def _send(self) -> None:
@@ -152,7 +146,7 @@ class Keeper:
                 self._observe(await self._store.read())
             if ledger.write is write and not self._gone:
                 ledger.confirm()
-        except ApiError:
+        except CallFailed:
             if ledger.write is write and self._in_doubt is not write:
                 ledger.retract()
             raise
@@ -160,13 +154,15 @@ class Keeper:
     async def _put(self, write: Write, body: Obj) -> None:
         try:
             self._observe(await self._store.write(body))
-        except ApiError as error:
-            if not _never_stored(error):
+        except CallFailed as error:
+            if error.in_doubt:
                 self._in_doubt = write
             if self.ledger.write is not write:
                 return
-            if error.stale:
+            if error.status in (404, 409):
                 self._observe(await self._store.read())
+                if self.ledger.write is write and not self._gone:
+                    raise
             elif error.status in (400, 413, 422):
                 if change := self.ledger.reject(Refusal(error.message, Code.INVALID_ARGUMENT)):
                     # The API's message can quote an annotation's value, so it stays out of the log.
@@ -177,7 +173,7 @@ class Keeper:
     def _observe(self, server: Obj | None) -> None:
         if not self.loaded.is_set():
             if server is None:
-                raise ApiError(404, "the GameServer does not exist")
+                raise CallFailed(404, "the GameServer does not exist")
             self.ledger = Ledger(server)
             self.loaded.set()
         elif server is None or server["metadata"]["uid"] != self.ledger.stored["metadata"]["uid"]:

@@ -10,11 +10,11 @@ import signal
 import uvloop
 
 from gameyard import logs
-from gameyard.kube.client import Kube
 from gameyard.sdk.health import Pulse
 from workers.sidecar import cluster, rest, rpc
 from workers.sidecar.calls import Sdk
 from workers.sidecar.health import Health
+from workers.sidecar.http_server import listen
 from workers.sidecar.keeper import Keeper
 
 FLUSH_SECONDS = 10.0
@@ -33,18 +33,18 @@ async def _serve(options: argparse.Namespace) -> None:
 
             keeper = Keeper(LocalStore(options.file))
         else:
-            kube = await stack.enter_async_context(Kube(cluster.credentials(options.kubeconfig)))
-            store = cluster.ClusterStore(kube, options.pod_namespace, options.gameserver_name)
+            api = cluster.connect(options.kubeconfig)
+            store = cluster.ClusterStore(api, options.pod_namespace, options.gameserver_name)
             keeper = Keeper(store)
             health = Health(keeper, pulse, store)
 
         sdk, host = Sdk(keeper, pulse, local=options.local), options.address
         stack.push_async_callback((await rpc.serve(sdk, host or "::", options.grpc_port)).stop, 0.05)
-        await stack.enter_async_context(rest.listening(rest.application(sdk), host or None, options.http_port))
+        stack.enter_context(await listen(rest.Gateway(sdk).handle, host, options.http_port))
         if health:
             # The kubelet probes the Pod's address. Outside a Pod, nothing needs more than the SDK's own.
             probed = os.environ.get("GAMEYARD_BIND", host if options.kubeconfig else "")
-            await stack.enter_async_context(rest.listening(health.application(), probed or None, options.health_port))
+            stack.enter_context(await listen(health.handle, probed, options.health_port))
         log.info("Serving the SDK", extra={"address": host, "grpc": options.grpc_port, "http": options.http_port})
 
         async with asyncio.TaskGroup() as group:

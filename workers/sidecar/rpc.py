@@ -8,7 +8,8 @@ import grpc
 from google.protobuf.message import Message
 
 from gameyard.sdk.changes import Refusal
-from workers.sidecar.calls import CALLS, REQUEST_LIMIT, Call, Sdk
+from workers.sidecar.calls import CALLS, Call, Sdk
+from workers.sidecar.http_server import BODY_LIMIT
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -16,7 +17,7 @@ _STATUS = {status.value[0]: status for status in grpc.StatusCode}
 _OPTIONS = [
     # Otherwise a second sidecar on the same port would silently share the game's calls.
     ("grpc.so_reuseport", 0),
-    ("grpc.max_receive_message_length", REQUEST_LIMIT),
+    ("grpc.max_receive_message_length", BODY_LIMIT),
     ("grpc.enable_channelz", 0),
     ("grpc.http2.bdp_probe", 0),
 ]
