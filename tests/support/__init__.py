@@ -2,7 +2,15 @@
 
 from tests.support.clients import allocator_tls, fresh_namespace, gameyard, http, kubectl, new_namespace, raw
 from tests.support.objects import allocation, autoscaler, fleet, server
-from tests.support.waiting import consistently, eventually, servers_in, state_of, wait_for_servers, wait_for_state
+from tests.support.waiting import (
+    consistently,
+    eventually,
+    is_running,
+    servers_in,
+    state_of,
+    wait_for_servers,
+    wait_for_state,
+)
 
 __all__ = [
     "allocation",
@@ -14,6 +22,7 @@ __all__ = [
     "fresh_namespace",
     "gameyard",
     "http",
+    "is_running",
     "kubectl",
     "new_namespace",
     "raw",

@@ -1,6 +1,7 @@
 """Waits that poll, with limits that a busy machine still meets."""
 
 import time
+from pathlib import Path
 
 from gameyard.kube.kinds import SERVERS
 from gameyard.resources import names
@@ -27,6 +28,14 @@ def consistently(check, seconds=2, interval=0.1):
     while time.monotonic() < deadline:
         assert check(), "it stopped holding"
         time.sleep(interval)
+
+
+def is_running(pid):
+    """A zombie is not: in a container, nothing may ever reap it."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
 
 
 def state_of(server):

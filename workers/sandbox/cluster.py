@@ -37,6 +37,8 @@ class Cluster:
     def __init__(self, directory: Path, on_death: Callable[[Process], None] = lambda _: None) -> None:
         self.directory = directory.resolve()
         self.kubeconfig = self.directory / "kubeconfig"
+        # It exists only while a sandbox is ready.
+        self.summary_file = self.directory / "sandbox.json"
         self.pki = self.directory / "pki"
         self.processes: dict[str, list[Process]] = {}
         self.cleanup = contextlib.ExitStack()
@@ -92,11 +94,12 @@ class Cluster:
     def launch(self) -> None:
         """Starts etcd and the API server without waiting for them."""
         self._claim_directory()
+        self.summary_file.unlink(missing_ok=True)
         self.programs = install.programs()
         self.ports = PortBlock()
         self.cleanup.callback(self.ports.release)
         self.scratch = _make_scratch()
-        self._guardian = Guardian(self.scratch)
+        self._guardian = Guardian(self.summary_file, self.scratch)
         self.cleanup.callback(self._guardian.close)
 
         port, token = self.ports.take(), secrets.token_urlsafe()

@@ -1,7 +1,7 @@
 """Cleans up after a parent that could not, as after SIGKILL.
 
 Reads `+GROUP` and `-GROUP` lines until the parent's end of the pipe closes. It then kills the process groups that are
-still listed, and removes the directories named as arguments.
+still listed, and removes the files and directories named as arguments.
 """
 
 import contextlib
@@ -22,8 +22,11 @@ def main() -> None:
     for group in groups:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(group, signal.SIGKILL)
-    for directory in sys.argv[1:]:
-        shutil.rmtree(directory, ignore_errors=True)
+    for path in sys.argv[1:]:
+        if os.path.isfile(path):
+            os.unlink(path)
+        else:
+            shutil.rmtree(path, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -20,8 +20,8 @@ LOG_TAIL_LINES = 15
 class Guardian:
     """Our end of the guardian process."""
 
-    def __init__(self, *scratch: Path) -> None:
-        command = [sys.executable, "-I", "-S", guardian.__file__, *scratch]
+    def __init__(self, *leftovers: Path) -> None:
+        command: list[str | Path] = [sys.executable, "-I", "-S", guardian.__file__, *leftovers]
         self._child = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
 
     def guard(self, group: int) -> None:

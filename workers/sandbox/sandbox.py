@@ -50,9 +50,6 @@ class Sandbox(Cluster):
 
     def start(self) -> None:
         self.launch()
-        summary = self.directory / "sandbox.json"
-        summary.unlink(missing_ok=True)
-        self.cleanup.callback(summary.unlink, missing_ok=True)
         self.listeners = roles.Listeners(self, secure=not self.options.bare)
         self.redis_url = self.options.redis_url or self._start_redis()
         wanted = [*(self._commands if self.options.roles is None else self.options.roles)]
@@ -69,7 +66,7 @@ class Sandbox(Cluster):
         for replicas in self.processes.values():
             for process in replicas:
                 process.wait_ready()
-        write_private(summary, msgspec.json.format(msgspec.json.encode(self.summary())))
+        write_private(self.summary_file, msgspec.json.format(msgspec.json.encode(self.summary())))
 
     def summary(self) -> Obj:
         pids = {name: [process.pid for process in replicas] for name, replicas in self.processes.items()}
@@ -164,6 +161,7 @@ class Sandbox(Cluster):
             count=self.options.nodes,
             pod_network=self.ports.pod_network,
             sidecar_ports=list(self.ports.sidecars),
+            server=self.server,
             authority=str(self.authority.certificate),
             logs=str(self.directory / "logs" / "pods"),
             scratch=str(self.scratch),

@@ -9,6 +9,7 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
     count: int
     pod_network: str
     sidecar_ports: list[int]
+    server: str
     authority: str
     logs: str
     scratch: str
