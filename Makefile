@@ -3,7 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-cluster chaos bench
+.PHONY: demo venv test test-cluster chaos bench
+.DEFAULT_GOAL := demo
+
+venv: .venv/installed-dev
 
 demo: .venv/installed
 	@$(BIN)/gameyard demo

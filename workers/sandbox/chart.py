@@ -33,7 +33,7 @@ RULES = NAMESPACED | {
 
 def render(programs: Path, values: Mapping[str, object]) -> list[Obj]:
     command: list[str | Path] = [programs / "helm", "template", "gameyard", (BUNDLED / "chart").resolve()]
-    command += [f"--namespace={NAMESPACE}", f"--kube-version={install.KUBERNETES}", "--include-crds", "--values=-"]
+    command += [f"--namespace={NAMESPACE}", f"--kube-version={install.KUBERNETES}", "--no-hooks", "--values=-"]
     helm = subprocess.run(command, input=msgspec.json.encode(values), capture_output=True)
     if helm.returncode:
         raise SandboxError(f"The chart does not render: {helm.stderr.decode()}")
