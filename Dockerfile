@@ -2,14 +2,14 @@
 # docker build --target sidecar -t gameyard-sidecar:0.1.0 .
 ARG BASE=python:3.11-slim-bookworm
 
-FROM ${BASE} AS python
+FROM ${BASE} AS runtime
 # The root filesystem is read-only, so what is not compiled here is compiled again at every start.
 RUN python3 -c "import compileall, os, py_compile; compileall.compile_dir(os.path.dirname(os.__file__), force=True, \
     quiet=2, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)"
 ENV PATH=/venv/bin:$PATH PYTHONUNBUFFERED=1
 WORKDIR /app
 
-FROM python AS builder
+FROM runtime AS builder
 # Set these two to build without a network, from a directory of wheels.
 ARG PIP_NO_INDEX=0
 ARG PIP_FIND_LINKS=
@@ -18,7 +18,7 @@ COPY pyproject.toml constraints.txt /tmp/
 RUN python3 -m venv /venv
 
 FROM builder AS sidecar-packages
-RUN pip install -q --no-compile aiohttp grpcio msgspec protobuf pyyaml tenacity uvloop \
+RUN pip install -q --no-compile grpcio httptools msgspec protobuf pyyaml uvloop wsproto \
     && pip uninstall -q -y pip setuptools \
     && python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /venv/lib
 
@@ -30,7 +30,7 @@ RUN python -c "import tomllib; print(*tomllib.load(open('/tmp/pyproject.toml', '
     && pip uninstall -q -y pip setuptools \
     && python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /venv/lib
 
-FROM python AS sidecar
+FROM runtime AS sidecar
 COPY --from=sidecar-packages /venv /venv
 COPY gameyard gameyard
 COPY workers/__init__.py workers/
@@ -39,7 +39,7 @@ RUN python -m compileall -q --invalidation-mode unchecked-hash .
 USER 1000:1000
 ENTRYPOINT ["python", "-m", "workers.sidecar"]
 
-FROM python AS control-plane
+FROM runtime AS control-plane
 COPY --from=control-plane-packages /venv /venv
 COPY beat beat
 COPY gameyard gameyard
