@@ -52,7 +52,7 @@ def show_access(sandbox: Sandbox) -> None:
     summary = sandbox.summary()
     exports = [f"export {name}={shlex.quote(value)}\n" for name, value in sandbox.client_env().items()]
     exports.append(f'export PATH="$PATH":{shlex.quote(str(sandbox.programs))}\n')
-    script = write_private(sandbox.directory / "env", "".join(exports))
+    script = write_private(sandbox.directory / "sandbox.env", "".join(exports))
     click.echo(
         f"\n  kubectl, gameyard  {exports[0]}"
         f"                     or `. {shlex.quote(str(script))}`, which also adds Redis and puts kubectl on PATH\n"

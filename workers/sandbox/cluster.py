@@ -120,6 +120,9 @@ class Cluster:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise SandboxError(f"A sandbox is running in {self.directory}. Stop it, or pass another --dir.") from None
+        if self.kubeconfig.exists() and not (self.pki / "serving-ca").exists():
+            raise SandboxError(f"{self.kubeconfig} is not a sandbox's, and would be replaced. Pass another --dir.")
+        self.pki.mkdir(mode=0o700, exist_ok=True)
 
     def _start_etcd(self) -> None:
         flags = [

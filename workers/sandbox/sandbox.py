@@ -3,6 +3,7 @@
 import functools
 import os
 import secrets
+import shutil
 import socket
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -157,13 +158,15 @@ class Sandbox(Cluster):
             [self.programs / "kube-controller-manager", *flags, f"--flex-volume-plugin-dir={self.scratch}/volumes"],
             ready=self._nodes_take_pods,
         )
+        pod_logs = self.directory / "logs" / "pods"
+        shutil.rmtree(pod_logs, ignore_errors=True)
         layout = Layout(
             count=self.options.nodes,
             pod_network=self.ports.pod_network,
             sidecar_ports=list(self.ports.sidecars),
             server=self.server,
             authority=str(self.authority.certificate),
-            logs=str(self.directory / "logs" / "pods"),
+            logs=str(pod_logs),
             scratch=str(self.scratch),
         )
         self.spawn(

@@ -95,7 +95,10 @@ def test_sigkill_leaves_nothing_behind_not_even_a_game(up, tmp_path):
 def test_the_api_and_redis_need_credentials_that_only_the_user_can_read(sandbox):
     tls = ssl.create_default_context(cafile=sandbox.authority.certificate)
     assert support.http("GET", f"{sandbox.server}/api/v1/pods", tls=tls)[0] == 401
-    with pytest.raises(redis.AuthenticationError), redis.Redis(port=urlsplit(sandbox.redis_url).port) as stranger:
+    with (
+        pytest.raises(redis.AuthenticationError),
+        redis.from_url(f"redis://127.0.0.1:{urlsplit(sandbox.redis_url).port}") as stranger,
+    ):
         stranger.ping()
     for path in (*sandbox.directory.iterdir(), sandbox.scratch):
         assert not stat.S_IMODE(path.stat().st_mode) & 0o077, path
@@ -169,6 +172,13 @@ def test_the_api_server_keeps_its_objects_across_a_restart(tmp_path):
         with pytest.raises(SandboxError, match=r"(?s)broken exited with status 3.*the cause"):
             cluster.spawn("broken", ["sh", "-c", "echo the cause; exit 3"], ready=lambda: False).wait_ready()
     assert deaths[0] is api_server
+
+
+def test_a_users_own_kubeconfig_is_never_replaced(tmp_path):
+    (tmp_path / "kubeconfig").write_text("mine")
+    with pytest.raises(SandboxError, match="is not a sandbox's"), Cluster(tmp_path):
+        pass
+    assert (tmp_path / "kubeconfig").read_text() == "mine"
 
 
 def test_port_blocks_never_overlap():
