@@ -94,7 +94,7 @@ Settings = BufferPolicy | CapacityPolicy | WebhookPolicy | SchedulePolicy | tupl
 
 
 class FixedInterval(_Part, frozen=True):
-    seconds: Seconds = 0
+    seconds: Seconds = SYNC_SECONDS
 
 
 class Sync(_Part, frozen=True):

@@ -62,6 +62,8 @@ def next_start(cron: str, after: float, zone: tzinfo) -> float:
     fields = _DESCRIPTORS.get(cron, cron).replace("?", "*").split()
     if len(fields) != 5 or len(cron) > TEXT_LIMIT or re.search("[Ll#]", fields[2] + fields[4]):
         raise ValueError("must be five standard cron fields, or a descriptor such as @daily")
+    if re.search(r"(^|[-,])0*7", fields[4]):
+        raise ValueError("day-of-week runs from 0, Sunday, to 6")
     fields[2], fields[4] = _days(fields[2], 1, 31), _days(fields[4], 0, 6)
     try:
         return next(CronSim(" ".join(fields), datetime.fromtimestamp(after, zone))).timestamp()

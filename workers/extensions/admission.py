@@ -11,8 +11,10 @@ from gameyard import Obj
 from gameyard.cloud import Cloud
 from gameyard.cloud.autopilot import PASSTHROUGH_PORTS, pass_ports_through
 from gameyard.resources import defaults, shapes, validation
-from gameyard.resources.fields import read
+from gameyard.resources.autoscalers import spec_of
+from gameyard.resources.fields import pruned, read
 from gameyard.resources.problems import Problem, refusal
+from gameyard.resources.templates import fingerprint
 
 
 class _Kind(msgspec.Struct):
@@ -82,13 +84,16 @@ def validate(review: Obj, cloud: Cloud) -> Obj:
 
 def _keeps_spec(kind: str, obj: Obj, old: Obj) -> bool:
     """What is stored may be invalid by now. It can still be labelled, released by a finalizer, and scaled."""
-    if kind == "FleetAutoscaler":
-        # The mutating webhook has filled in the new one's gaps.
-        old, _ = shapes.checked(old, shapes.Autoscaler)
-        obj, _ = shapes.checked(obj, shapes.Autoscaler)
-        defaults.default_autoscaler(old)
-        defaults.default_autoscaler(obj)
-    return read(obj, "spec") | {"replicas": 0} == read(old, "spec") | {"replicas": 0}
+    before, after = (read(version, "spec") | {"replicas": 0} for version in (old, obj))
+    if before == after:
+        return True
+    # A Go client respells what it sends back, and the mutating webhook may have filled in gaps.
+    try:
+        if kind == "FleetAutoscaler":
+            return spec_of(old) == spec_of(obj)
+        return fingerprint(pruned(before)) == fingerprint(pruned(after))
+    except msgspec.ValidationError:
+        return False
 
 
 def _changes(before: object, after: object, path: str) -> Iterator[Obj]:

@@ -66,7 +66,10 @@ def _spare(buffer_size: int | str, used: int) -> int:
 
 
 def buffer_size(policy: BufferPolicy, demand: Demand) -> Size:
-    used = demand.count("allocatedReplicas") + demand.waiting
+    used = demand.count("allocatedReplicas")
+    if demand.waiting:
+        # Reserved servers pass for buffer, but are of no use to those who wait.
+        used += demand.count("reservedReplicas") + demand.waiting
     wanted = used + _spare(policy.buffer_size, used)
     if max(wanted, policy.min_replicas) > policy.max_replicas:
         return Size(policy.max_replicas, MAXIMUM)
