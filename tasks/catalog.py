@@ -54,7 +54,7 @@ def _checked(keys: object) -> list[str]:
 
 
 def _keyed(kind: str) -> Any:
-    def run(task: Any, keys: object, queued: bool = False) -> dict[str, str]:
+    def run(task: Any, keys: object = None, queued: bool = False) -> dict[str, str]:
         # Keys that are `queued` are in the backlog already, or done if this message is late.
         started, first, ours = time.time(), [] if queued else _checked(keys), runner(settings)
         try:
@@ -95,7 +95,7 @@ async def _front_end(ours: Runner) -> Allocator:
 
 
 @_task("allocate")
-def allocate(task: Any, manifest: object, namespace: object = "default") -> Obj:
+def allocate(task: Any, manifest: object = None, namespace: object = "default") -> Obj:
     """Allocates by a GameServerAllocation manifest, through the same queue as every front end."""
     started, ours = time.time(), runner(settings)
     if not isinstance(namespace, str):

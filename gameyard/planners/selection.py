@@ -79,20 +79,20 @@ def select(requests: Sequence[Request], roster: Roster, excluded: Iterable[str] 
     """Serves the requests in order, each seeing what the earlier ones did. The roster ends as it began."""
     picks: list[Pick | None] = []
     originals = {key: roster.put(SERVER, key, None) for key in excluded}
-    unmatched: list[Selector] = []
+    unmatched: list[tuple[str, Selector]] = []
     try:
         for request in requests:
             server = None
             for selector in request.selectors:
-                if selector not in unmatched:
+                if (request.namespace, selector) not in unmatched:
                     if server := _best(request, selector, roster):
                         break
-                    unmatched.append(selector)
+                    unmatched.append((request.namespace, selector))
             pick = _apply(request, server) if server else None
             picks.append(pick)
             if pick:
                 originals.setdefault(pick.server.key, roster.put(SERVER, pick.server.key, pick.server))
-                unmatched = [selector for selector in unmatched if not matches(selector, pick.server)]
+                unmatched = [entry for entry in unmatched if not matches(entry[1], pick.server)]
     finally:
         for key, original in originals.items():
             roster.put(SERVER, key, original)

@@ -1,0 +1,134 @@
+import random
+
+import pytest
+
+from gameyard.allocation.request import CounterAction, ListAction, Request, Room, Selector
+from gameyard.planners import selection
+from gameyard.planners.roster import NODE
+from gameyard.resources import names, times
+from gameyard.resources.briefs import Node
+from gameyard.resources.capacity import Counter, Priority, ValueList
+from gameyard.resources.selectors import Requirement
+from tests.support.rosters import NAMESPACE, brief, roster_of
+
+WITH_ROOM = {"counters": {"seats": Room(min_available=1)}}
+ONE_SEAT = {"counters": {"seats": CounterAction("Increment", 1)}}
+
+
+def request(*selectors, **fields):
+    return Request(NAMESPACE, list(selectors) or [Selector()], **fields)
+
+
+def picked(roster, *requests):
+    return [pick and pick.server.name for pick in selection.select(requests, roster)]
+
+
+@pytest.mark.parametrize(
+    ("selector", "fits"),
+    [
+        (Selector(match_labels={"mode": "duel"}), True),
+        (Selector(match_labels={"mode": "raid"}), False),
+        (Selector(match_expressions=[Requirement("mode", "In", ["raid", "duel"])]), True),
+        (Selector(match_expressions=[Requirement("mode", "NotIn", ["duel"])]), False),
+        (Selector(match_expressions=[Requirement("map", "NotIn", ["x"]), Requirement("mode", "Exists")]), True),
+        (Selector(match_expressions=[Requirement("mode", "DoesNotExist")]), False),
+        (Selector(game_server_state=names.ALLOCATED), False),
+        (Selector(counters={"seats": Room(min_available=6, max_available=6, min_count=4, max_count=4)}), True),
+        (Selector(counters={"seats": Room(min_available=7)}), False),
+        (Selector(counters={"seats": Room(max_count=3)}), False),
+        (Selector(counters={"other": Room()}), False),
+        (Selector(lists={"ids": Room(contains_value="a", min_available=1)}), True),
+        (Selector(lists={"ids": Room(contains_value="b")}), False),
+        (Selector(players=Room(min_available=1, max_available=5)), True),
+        (Selector(players=Room(min_available=1, max_available=4)), False),
+    ],
+)
+def test_filters(selector, fits):
+    held = {"counters": {"seats": Counter(4, 10)}, "lists": {"ids": ValueList(2, ["a"])}, "players": Counter(3, 8)}
+    roster = roster_of(brief(name="one", labels={"mode": "duel"}, **held))
+    assert picked(roster, request(selector)) == ["one" if fits else None]
+
+
+def test_only_live_servers_of_the_namespace_are_offered():
+    roster = roster_of(brief(deleting=True), brief(names.RESERVED), brief(names.SCHEDULED), brief(name="one"))
+    assert picked(roster, Request("other", [Selector()]), request(), request()) == [None, "one", None]
+
+
+def test_selectors_are_tried_in_order():
+    roster = roster_of(brief(name="blue", labels={"c": "blue"}), brief(name="red", labels={"c": "red"}))
+    asked = request(Selector(match_labels={"c": "red"}), Selector())
+    assert picked(roster, asked, asked) == ["red", "blue"]
+
+
+def test_packed_fills_the_busiest_node_and_a_draining_one_last():
+    roster = roster_of(
+        brief(name="quiet", node="a"),
+        brief(name="busy", node="b"),
+        brief(name="draining", node="c"),
+        *(brief(names.ALLOCATED, node=node) for node in "bcc"),
+    )
+    roster.put(NODE, "c", Node([], draining=True))
+    assert picked(roster, *[request()] * 3) == ["busy", "quiet", "draining"]
+    assert picked(roster, *[request(scheduling="Distributed")] * 3)[-1] == "draining"
+
+
+def test_distributed_spreads_over_nodes():
+    roster = roster_of(*(brief(name=f"{node}{number}", node=node) for node in "ab" for number in range(60)))
+    assert {name[0] for name in picked(roster, *[request(scheduling="Distributed")] * 50)} == {"a", "b"}
+
+
+@pytest.mark.parametrize("scheduling", ["Packed", "Distributed"])
+@pytest.mark.parametrize(("order", "wanted"), [("Ascending", ["9", "1", "none"]), ("Descending", ["1", "9", "none"])])
+def test_priorities(scheduling, order, wanted):
+    roster = roster_of(brief(name="none"), *(brief(name=str(n), counters={"seats": Counter(n, 10)}) for n in (1, 9)))
+    assert (
+        picked(roster, *[request(scheduling=scheduling, priorities=[Priority("Counter", "seats", order)])] * 3)
+        == wanted
+    )
+
+
+@pytest.mark.parametrize(
+    ("action", "after"),
+    [
+        (CounterAction("Increment", 99), Counter(10, 10)),
+        (CounterAction("Decrement", 99), Counter(0, 10)),
+        (CounterAction(capacity=2), Counter(2, 2)),
+        (CounterAction("Increment", 10, 20), Counter(14, 20)),
+    ],
+)
+def test_counter_actions_stay_in_bounds(action, after):
+    [pick] = selection.select(
+        [request(counters={"seats": action})], roster_of(brief(counters={"seats": Counter(4, 10)}))
+    )
+    assert pick.server.counters == {"seats": after}
+
+
+def test_list_actions_and_a_missing_name():
+    edits = {"ids": ListAction(["a", "b", "c", "d"], ["b"], 3), "other": ListAction(["a"])}
+    [pick] = selection.select([request(lists=edits)], roster_of(brief(lists={"ids": ValueList(9, ["a"])})))
+    assert pick.server.lists == {"ids": ValueList(3, ["a", "c"])}
+    assert [reason for reason, _ in pick.warnings] == ["ListActionError"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_batch_fills_each_server_before_opening_another_and_leaves_the_roster_as_it_was(seed):
+    chance = random.Random(seed)
+    capacity, count = chance.randint(1, 30), chance.randint(1, 200)
+    roster = roster_of(*(brief(node=chance.choice("abc"), counters={"seats": Counter(0, capacity)}) for _ in range(8)))
+    before = dict(roster.servers)
+    selectors = Selector(game_server_state=names.ALLOCATED, **WITH_ROOM), Selector(**WITH_ROOM)
+    names_picked = picked(
+        roster, *[request(*selectors, scheduling=chance.choice(["Packed", "Distributed"]), **ONE_SEAT)] * count
+    )
+    served = [name for name in names_picked if name]
+    assert len(served) == min(count, 8 * capacity)
+    assert len(set(served)) == -(-len(served) // capacity)
+    assert roster.servers == before and not roster.allocated_on
+
+
+@pytest.mark.parametrize(("limits", "ends"), [([60], 60), ([60, 90], 90), ([90, 60], 90), ([60, 0], 0), ([0, 60], 0)])
+def test_a_shared_server_never_cuts_a_match_short(limits, ends):
+    server = {"metadata": {}, "status": {"state": names.READY}}
+    for limit in limits:
+        selection.record(server, request(match_seconds=limit), brief(), 0)
+    assert times.seconds_of(server["metadata"]["annotations"].get(names.MATCH_ENDS_AT)) == ends
