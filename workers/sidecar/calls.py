@@ -157,7 +157,9 @@ class Sdk:
 
     @call(beta, "UpdateList", "PATCH /v1beta1/lists/{name}", body="list")
     async def update_list(self, request: beta.UpdateListRequest) -> beta.List:
-        wanted, paths = request.list, set(request.update_mask.paths)
+        wanted = request.list
+        # The Node.js SDK sends an empty mask, which by convention means the fields that are set.
+        paths = set(request.update_mask.paths) or {field.name for field, _ in wanted.ListFields()}
         if not request.HasField("list") or not request.HasField("update_mask"):
             raise Refusal("invalid argument. List and UpdateMask cannot be nil")
         if unknown := sorted(paths - {"name", "capacity", "values"}):

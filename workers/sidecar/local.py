@@ -7,20 +7,34 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-import yaml
+import msgspec
 
 from gameyard import Obj
-from gameyard.resources import names, times
+from gameyard.resources import names, shapes, times
+from gameyard.resources.capacity import Counter
 from gameyard.resources.defaults import default_server
 from gameyard.resources.fields import ensure
+from gameyard.resources.problems import summary
 from gameyard.sdk.changes import draft_of
 from gameyard.sdk.lifecycle import state_of
+from workers.manifests import ManifestError, read_manifests
 from workers.sidecar.messages import server_message
 
 POLL_SECONDS = 0.5
 FILE_LIMIT = 1 << 20
 
 log = logging.getLogger("sidecar")
+
+
+class _Spec(msgspec.Struct):
+    counters: dict[str, Counter] = {}
+
+
+class _Counted(msgspec.Struct):
+    """The types that only the CRD's schema would check."""
+
+    spec: _Spec | None = None
+    status: _Spec | None = None
 
 
 def _identity() -> Obj:
@@ -59,21 +73,19 @@ def _placed(server: Obj) -> Obj:
 
 
 def load(path: Path) -> Obj:
-    """Raises OSError with a message for the user."""
-    if path.stat().st_size > FILE_LIMIT:
-        raise OSError(f"{path} is larger than {FILE_LIMIT} bytes")
-    try:
-        documents = [document for document in yaml.safe_load_all(path.read_bytes()) if isinstance(document, dict)]
-    except (yaml.YAMLError, RecursionError) as error:
-        raise OSError(f"{path} is not valid YAML or JSON: {error}") from None
+    with path.open("rb") as file:
+        documents = [document for document in read_manifests(file, FILE_LIMIT) if isinstance(document, dict)]
     servers = [document for document in documents if document.get("kind", "GameServer") == "GameServer"]
     if len(servers) != 1 or servers[0].keys().isdisjoint(("metadata", "spec", "status")):
-        raise OSError(f"{path} must hold exactly one GameServer")
+        raise ManifestError(f"{path} must hold exactly one GameServer")
+    server, problems = shapes.checked(servers[0], shapes.Server)
+    if problems := problems or shapes.checked(server, _Counted)[1]:
+        raise ManifestError(f"{path}: {summary(problems)}")
     try:
-        server = _placed(servers[0])
+        server = _placed(server)
         server_message(server)
     except (TypeError, ValueError, AttributeError) as error:
-        raise OSError(f"{path} has a field of the wrong type: {error}") from None
+        raise ManifestError(f"{path} has a field of the wrong type: {error}") from None
     return server
 
 

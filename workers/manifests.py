@@ -1,0 +1,46 @@
+"""Reads the manifests in a user's file."""
+
+import json
+from collections.abc import Hashable
+from typing import IO, Any
+
+import yaml
+
+
+class ManifestError(OSError):
+    """Its message names the file and the cause."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads YAML as kubectl does: a date is text, and a key given twice is a mistake."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def read_manifests(file: IO[bytes], limit: int) -> list[object]:
+    """The documents in a YAML or JSON file, without the empty ones."""
+    content = file.read(limit + 1)
+    if len(content) > limit:
+        raise ManifestError(f"{file.name} is larger than {limit} bytes")
+    try:
+        try:
+            # JSON is nearly YAML, but not when it is indented with tabs.
+            return [json.loads(content)]
+        except ValueError:
+            return [document for document in yaml.load_all(content, _Loader) if document is not None]
+    except RecursionError:
+        raise ManifestError(f"{file.name} is nested too deeply") from None
+    except yaml.reader.ReaderError as error:
+        raise ManifestError(f"{file.name} is not UTF-8 or UTF-16 text, at position {error.position}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise ManifestError(f"{file.name} is neither YAML nor JSON: {error}") from None
