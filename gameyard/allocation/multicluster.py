@@ -11,7 +11,7 @@ import msgspec
 
 from gameyard import Obj
 from gameyard.allocation import remote, wire
-from gameyard.allocation.request import Outcome, Request
+from gameyard.allocation.request import NONE_AVAILABLE, Outcome, Request
 from gameyard.kube.client import ApiError, Kube
 from gameyard.kube.kinds import POLICIES, SECRETS
 from gameyard.resources.problems import shown
@@ -111,7 +111,7 @@ async def allocate_across(request: Request, kube: Kube, settings: Settings, loca
         if outcome.state != "UnAllocated":
             return outcome
     if not failures:
-        return Outcome("UnAllocated")
+        return NONE_AVAILABLE
     # A retry can help if any failure may pass.
     hopeful = min(failures, key=lambda failure: failure.state == "Refused")
     return Outcome(hopeful.state, message="; ".join(failure.message for failure in failures))

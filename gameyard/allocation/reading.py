@@ -132,7 +132,8 @@ class _Reader:
             value = int(value)
         if type(value) is int and value in INT64:
             return value
-        self._note(path, "must be a whole number that fits 64 bits")
+        quoted = isinstance(value, str) and not self._quoted_integers
+        self._note(path, "must be a whole number that fits 64 bits" + (", without quotes" if quoted else ""))
         return None
 
     def read(self, value: object, wanted: inspect.Type, path: str, depth: int) -> object:

@@ -13,7 +13,7 @@ from grpc import StatusCode as Code
 
 from gameyard import Obj
 from gameyard.allocation import allocation_pb2, wire
-from gameyard.allocation.request import Outcome, Request
+from gameyard.allocation.request import NONE_AVAILABLE, Outcome, Request
 from gameyard.resources import names
 from gameyard.settings import Settings
 
@@ -66,8 +66,8 @@ async def _call(body: bytes, endpoint: str, keys: Keys, timeout: float) -> Outco
         return Outcome("Allocated", wire.status_of(await allocate(body, timeout=timeout), endpoint))
     except grpc.aio.AioRpcError as error:
         # The code for none available can be configured, but its message cannot.
-        if error.code() == Code.RESOURCE_EXHAUSTED or error.details() == wire.NONE_AVAILABLE:
-            return Outcome("UnAllocated")
+        if error.code() == Code.RESOURCE_EXHAUSTED or error.details() == NONE_AVAILABLE.message:
+            return NONE_AVAILABLE
         log.warning("A remote allocation failed", extra={"endpoint": endpoint, "code": error.code().name})
         message = f"{endpoint} answered {error.code().name}: {error.details()!s:.500}"
         return Outcome("Refused" if error.code() in _FINAL else "Unavailable", message=message)

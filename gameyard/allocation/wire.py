@@ -15,7 +15,6 @@ from gameyard.resources.selectors import LabelSelector
 
 SERVICE = "allocation.AllocationService"
 METHOD = "Allocate"
-NONE_AVAILABLE = "there is no available GameServer to allocate"
 
 
 class _Selector(LabelSelector, frozen=True):

@@ -60,7 +60,7 @@ class Calls:
             case "Allocated":
                 return outcome.status
             case "UnAllocated":
-                raise CallError(self._unallocated_status, wire.NONE_AVAILABLE)
+                raise CallError(self._unallocated_status, outcome.message)
             case "Unavailable":
                 raise CallError(503, outcome.message)
             case "DeadlineExceeded":

@@ -98,4 +98,8 @@ def read_manifests(file: IO[bytes], limit: int) -> list[object]:
 
 def print_document(document: object, output: str) -> None:
     """For `-o json` and `-o yaml`."""
-    click.echo(json.dumps(document, indent=4) if output == "json" else yaml.safe_dump(document).rstrip("\n"))
+    click.echo(
+        json.dumps(document, indent=4)
+        if output == "json"
+        else yaml.safe_dump(document, allow_unicode=True).rstrip("\n")
+    )

@@ -18,7 +18,7 @@ from gameyard.kube import credentials
 from gameyard.kube.client import ApiError, Kube
 from gameyard.settings import Port, Settings, load
 from tasks.allocator import Allocator
-from workers.extensions import admission
+from workers.extensions import admission, operations
 from workers.extensions.access import Access
 from workers.extensions.aggregated import AggregatedApi, failure
 from workers.serving.service import BodyError, DrainSettings, Service, json_response, read_body
@@ -66,8 +66,11 @@ async def serve(settings: Settings, own: ExtensionsSettings) -> None:
         access = Access(kube)
         cloud = await _learn_cluster(kube, settings, access, service)
         api = AggregatedApi(access, lambda request: service.see_through(allocator.allocate(request)))
+        for_the_cli = operations.Operations(settings, access)
 
         async def route(call: web.BaseRequest) -> web.Response:
+            if operations.serves(call.path):
+                return await for_the_cli.handle(call)
             return await (_review(call, cloud) if call.path in WEBHOOKS else api.handle(call))
 
         tls = ServerTls(Path(own.tls_dir), clients=ssl.CERT_OPTIONAL, authorities=access.handshake_authorities)

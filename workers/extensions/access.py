@@ -121,8 +121,10 @@ class Access:
         return self._proxy.user_in(request) if self.is_api_server(request) else None
 
     async def may_allocate(self, user: Obj, namespace: str) -> bool:
-        action = {"verb": "create", "group": GROUP, "version": VERSION, "resource": ALLOCATIONS.plural}
-        spec = {**user, "resourceAttributes": {**action, "namespace": namespace}}
+        return await self.may(user, verb="create", resource=ALLOCATIONS.plural, namespace=namespace)
+
+    async def may(self, user: Obj, **action: str) -> bool:
+        spec = {**user, "resourceAttributes": {"group": GROUP, "version": VERSION, **action}}
         question = msgspec.json.encode(spec, order="sorted")
         if question not in self._allowed:
             review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec}
