@@ -8,7 +8,9 @@ import celery.beat
 from redis import RedisError
 
 from gameyard import probes
+from gameyard.explain.overview import BEAT
 from gameyard.store import backlog, connection
+from gameyard.store.overview import Lookout
 from tasks.application import PREFIX, send, settings
 
 TICK_SECONDS = 0.1
@@ -27,6 +29,7 @@ class Scheduler(celery.beat.Scheduler):  # type: ignore[misc]
         self._backlog = backlog.Backlog(self._client, settings, send)
         self._ticked_at, self._reachable = time.monotonic(), True
         if not lazy:
+            Lookout(settings).announce(BEAT)
             probes.serve(settings, live=lambda: time.monotonic() - self._ticked_at < STUCK_SECONDS, ready=lambda: True)
 
     def setup_schedule(self) -> None:

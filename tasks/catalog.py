@@ -1,5 +1,6 @@
 """The named tasks. Each is safe to call at any time: it reads the current state under a lock."""
 
+import inspect
 import re
 import threading
 import time
@@ -41,6 +42,16 @@ def _task(name: str, doc: str | None = None) -> Callable[[Callable[..., Any]], A
         return app.task(name=PREFIX + name, bind=True, send_events=False, throws=(ValueError,))(function)
 
     return register
+
+
+def named() -> dict[str, Any]:
+    """Every task, by its name without the prefix."""
+    return {name.removeprefix(PREFIX): task for name, task in sorted(app.tasks.items()) if name.startswith(PREFIX)}
+
+
+def parameters(task: Any) -> list[inspect.Parameter]:
+    """What an ad hoc call may pass."""
+    return [each for each in inspect.signature(task.run).parameters.values() if each.name != "queued"]
 
 
 def _checked(keys: object) -> list[str]:

@@ -13,6 +13,7 @@ from redis import RedisError
 
 from gameyard import probes
 from gameyard.store import backlog, connection
+from gameyard.store.overview import ROLE_OF_QUEUE, Lookout
 from tasks import app
 from tasks.application import CLIENT_NAME, configure_logs, settings
 from tasks.runner import runner
@@ -49,6 +50,7 @@ def main(queue: str) -> None:
 
     def on_ready(**_: object) -> None:
         gc.freeze()
+        Lookout(settings).announce(ROLE_OF_QUEUE[queue])
         started.set()
 
     signals.worker_ready.connect(on_ready, weak=False)

@@ -1,12 +1,13 @@
 -- The record of work. The caller sets BROKER_LIMIT, and WORK, which maps each kind of work to its lock table, batch size and queue.
 -- Each key is pending, or locked by a batch, or both ("again"), and may have a timer.
 local LOCKS, AGAIN, BATCHES = 'gameyard:work:locks', 'gameyard:work:again', 'gameyard:work:batches'
-local TIMERS, MEMOS = 'gameyard:work:timers', 'gameyard:work:memos'
+local TIMERS, MEMOS, CONTENDED = 'gameyard:work:timers', 'gameyard:work:memos', 'gameyard:work:contended'
 -- A message that no worker has started on after this long counts as lost.
 local SUMMONS_MS = 250
 
 local function pending_of(work) return 'gameyard:work:pending:' .. work end
 local function turns_of(work) return 'gameyard:work:turns:' .. work end
+local function since_of(work) return 'gameyard:work:since:' .. work end
 local function leases_of(work) return 'gameyard:work:leases:' .. work end
 local function summoned(work) return 'gameyard:work:summoned:' .. work end
 local function lock_of(work, key) return WORK[work].table .. ' ' .. key end
@@ -28,7 +29,7 @@ local function enqueue(work, key)
   local head = call('ZRANGE', pending, 0, 0, 'WITHSCORES')[2] or 0
   local turn = math.max(tonumber(head), tonumber(call('HGET', turns_of(work), group) or 0)) + 1
   call('HSET', turns_of(work), group, turn)
-  call('ZADD', pending, turn, key)
+  call('ZADD', pending, turn, key); call('ZADD', since_of(work), now(), key)
 end
 
 local function schedule(work, key, delay)
@@ -73,6 +74,7 @@ function api.claim()
   local popped = call('ZPOPMIN', pending, WORK[work].size)
   for i = 1, #popped, 2 do
     local lock = lock_of(work, popped[i])
+    call('ZREM', since_of(work), popped[i])
     if call('HSETNX', LOCKS, lock, token) == 1 then
       keys[#keys + 1] = popped[i]
       memos[#keys] = call('HGET', MEMOS, lock) or ''
@@ -101,7 +103,7 @@ local function release(work, token)
     local again = call('HGET', AGAIN, lock)
     call('HDEL', LOCKS, lock)
     if again then
-      call('HDEL', AGAIN, lock)
+      call('HDEL', AGAIN, lock); call('HINCRBY', CONTENDED, again, 1)
       enqueue(again, key)
     end
   end
