@@ -10,6 +10,10 @@ import msgspec
 from workers.sandbox import LOOPBACK
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+
 @contextlib.contextmanager
 def serving(answer, certificate=None):
     """Yields its URL. `answer` takes a POST's JSON, and returns a body, or a status, headers and a body."""
@@ -28,7 +32,7 @@ def serving(answer, certificate=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
+    with _Server((LOOPBACK, 0), Handler) as server:
         if certificate:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             tls.load_cert_chain(*certificate)

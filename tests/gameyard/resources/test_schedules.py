@@ -43,3 +43,11 @@ def test_a_period_follows_its_zones_summer_time(at, expected):
 def test_between(hour, expected):
     between = {"start": "2030-01-07T10:00:00+01:00", "end": "2030-01-07T11:00:00Z"}
     assert active(f"2030-01-07T{hour}:00:00Z", between) == expected
+
+
+@pytest.mark.parametrize(
+    ("at", "expected"),
+    [("2030-03-31T01:05:00Z", True), ("2030-10-27T00:35:00Z", True), ("2030-10-27T01:35:00Z", False)],
+)
+def test_a_time_that_is_skipped_or_repeated_fires_once(at, expected):
+    assert active(at, startCron="30 2 * * *", duration="10m", timezone="Europe/Paris") == expected
