@@ -44,7 +44,8 @@ async def sync_server(context: Context, turn: Turn, mirrored: bytes | None) -> N
     elif step.action is Action.DELETE_POD:
         assert pod
         await _delete_pod(context, turn, pod)
-        turn.memo["pod_deleted"] = pod.owner_uid
+        if server and server.deleting:
+            turn.memo["pod_deleted"] = pod.owner_uid
     elif step.action is Action.DELETE_SERVER:
         assert server
         await context.delete_server(server)
@@ -168,6 +169,7 @@ async def _change_ports(context: Context, turn: Turn, server: Obj, facts: Facts)
         replacements = dict(zip(current, picker.take(list(current.values())), strict=True))
         changed: Obj = msgspec.json.decode(encoded)
         ports.renumber(changed["spec"], replacements)
+        changed["metadata"]["annotations"][names.PORTS_CHANGED] = "true"
         return [changed] if ports.is_better(replacements, context.roster.port_use) else []
 
     for changed in context.reserve(with_other_ports):

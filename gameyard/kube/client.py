@@ -38,9 +38,10 @@ class Credentials(NamedTuple):
 class ApiError(Exception):
     """A refusal, or with status 0 a call that got no answer."""
 
-    def __init__(self, status: int, message: str, reason: str = "", retry_after: float = 0) -> None:
+    def __init__(self, status: int, message: str, reason: str = "", retry_after: float = 0, subject: str = "") -> None:
         super().__init__(message)
         self.status, self.message, self.reason, self.retry_after = status, message, reason, retry_after
+        self.subject = subject
 
     @property
     def transient(self) -> bool:
@@ -56,7 +57,8 @@ def _refusal(reply: aiohttp.ClientResponse, body: bytes) -> ApiError:
     status = msgspec.json.decode(body) if reply.content_type == JSON and body else {}
     message = status.get("message") or f"{reply.status} {body[:200].decode(errors='replace')}"
     after = reply.headers.get("Retry-After", "")
-    return ApiError(reply.status, message, status.get("reason", ""), float(after) if after.isdigit() else 0)
+    subject = (status.get("details") or {}).get("name", "")
+    return ApiError(reply.status, message, status.get("reason", ""), float(after) if after.isdigit() else 0, subject)
 
 
 def _pause(state: tenacity.RetryCallState) -> float:
@@ -138,9 +140,12 @@ class Kube:
         try:
             return await self.call("GET", kind.path(namespace, name))
         except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+            if error.status != 404:
+                raise
+            # A proxy, or an API server that does not serve the kind yet, also says 404. That proves nothing.
+            if error.subject != name:
+                raise ApiError(503, f"{kind.plural} are not being served: {error.message}") from error
+            return None
 
     async def pages(self, kind: Kind, namespace: str = "", **query: str) -> AsyncIterator[Obj]:
         """One consistent list, a page at a time."""

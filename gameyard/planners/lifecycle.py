@@ -81,6 +81,11 @@ def _with_pod(server: Server, pod: Pod, node: Node | None, now: float) -> Step:
         return _WAIT
     if pod.ending:
         return Step(Action.MOVE, pod.ending.state, pod.ending.reason, pod.ending.message)
+    # A late create can make a Pod from the ports that the server had before. Those may be another match's.
+    if server.ports_changed and not server.address and not set(server.host_ports) <= set(pod.host_ports):
+        if server.state == names.STARTING:
+            return Step(Action.DELETE_POD, needs_proof=True)
+        return _unhealthy("PodPortsDiffer", "The Pod was made before the server's ports changed.")
     # A match may use its Pod's grace period to finish. An idle server must not be handed out meanwhile.
     if pod.deleting and server.state not in names.HELD:
         return Step(Action.MOVE, names.UNHEALTHY, "PodDeleted", "The Pod is being deleted.")

@@ -72,6 +72,8 @@ class Wakes:
         for work, table in ((SYNC_SETS, SET), (SYNC_FLEETS, FLEET), (AUTOSCALE_FLEETS, AUTOSCALER)):
             for key in self._roster.tables[table]:
                 self.add(work, key)
+        for namespace, fleet in {(s.namespace, s.labels.get(names.FLEET_LABEL)) for s in self._roster.servers.values()}:
+            self._lanes_of(namespace, fleet)
 
     def changed(self, table: str, key: str, old: Any, new: Any) -> None:
         if table == SERVER:
@@ -101,12 +103,16 @@ class Wakes:
         elif step.look_at:
             self.add(SYNC_SERVERS, key, step.look_at - self._now)
 
+    def _lanes_of(self, namespace: str, fleet: str | None) -> str:
+        """The backlog ignores a lane in which nobody waits."""
+        self.add(SERVE_ALLOCATIONS, f"{namespace}/{ANY_FLEET}")
+        self.add(SERVE_ALLOCATIONS, own := f"{namespace}/{fleet or ANY_FLEET}")
+        return own
+
     def _lanes(self, old: Server | None, new: Server | None) -> None:
         if not new or new.state not in (names.READY, names.ALLOCATED):
             return
-        fleet_key = f"{new.namespace}/{new.labels.get(names.FLEET_LABEL) or ANY_FLEET}"
-        self.add(SERVE_ALLOCATIONS, fleet_key)
-        self.add(SERVE_ALLOCATIONS, f"{new.namespace}/{ANY_FLEET}")
+        fleet_key = self._lanes_of(new.namespace, new.labels.get(names.FLEET_LABEL))
         if new.state == names.ALLOCATED and old and _use(old) != _use(new):
             for key, autoscaler in self._roster.autoscalers_of(fleet_key).items():
                 if autoscaler["spec"].get("scaleOnAllocation"):

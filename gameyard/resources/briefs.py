@@ -50,6 +50,7 @@ class Server(_Brief, frozen=True):
     errored_at: float = 0
     allocation_keys: str = ""
     annotation_marks: list[int] = []
+    ports_changed: bool = False
 
     @property
     def key(self) -> str:
@@ -70,6 +71,7 @@ class Pod(_Brief, frozen=True):
     ips: list[str] = []
     ending: Ending | None = None
     short_of_ports: bool = False
+    host_ports: list[int] = []
 
 
 class Node(_Brief, frozen=True):
@@ -122,7 +124,9 @@ def of_server(server: Obj) -> Server:
         deleting="deletionTimestamp" in meta,
         has_finalizer=not names.FINALIZERS.isdisjoint(meta.get("finalizers") or ()),
         development=names.DEV_ADDRESS in annotations,
-        host_ports=sorted({port["hostPort"] for port in ports if port.get("hostPort")}),
+        host_ports=sorted(
+            {port["hostPort"] for port in ports if port.get("hostPort") and port.get("portPolicy") != "None"}
+        ),
         node=status.get("nodeName") or "",
         address=address,
         address_type=next(
@@ -140,6 +144,7 @@ def of_server(server: Obj) -> Server:
         errored_at=times.seconds_of(annotations.get(names.ERRORED_AT)),
         allocation_keys=annotations.get(names.ALLOCATION_KEYS, ""),
         annotation_marks=[annotation_mark(*entry) for entry in annotations.items()],
+        ports_changed=names.PORTS_CHANGED in annotations,
     )
 
 
@@ -176,6 +181,7 @@ def _pod_ending(pod: Obj) -> Ending | None:
 
 def of_pod(pod: Obj) -> Pod:
     meta, status, node = pod["metadata"], pod.get("status") or {}, pod["spec"].get("nodeName", "")
+    containers = pod["spec"]["containers"] + (pod["spec"].get("initContainers") or [])
     return Pod(
         uid=meta["uid"],
         version=version_of(pod),
@@ -186,6 +192,7 @@ def of_pod(pod: Obj) -> Pod:
         ips=[entry["ip"] for entry in status.get("podIPs") or ()],
         ending=_pod_ending(pod),
         short_of_ports=not node and any("free ports" in c.get("message", "") for c in status.get("conditions") or ()),
+        host_ports=[port.get("hostPort", 0) for container in containers for port in container.get("ports") or ()],
     )
 
 

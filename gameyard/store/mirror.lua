@@ -48,7 +48,7 @@ local function changes(known_epoch, cursor)
   local epoch = call('GET', EPOCH)
   if not epoch then return false end
   local head, floor, turn = unpack(call('HMGET', CURSORS, 'head', 'floor', 'ports'))
-  if epoch ~= known_epoch or tonumber(cursor) < tonumber(floor or 0) then
+  if epoch ~= known_epoch or tonumber(cursor) < tonumber(floor or 0) or tonumber(cursor) > tonumber(head or 0) then
     return {epoch, head or 0, turn or 0, 1, call('HGETALL', BRIEFS)}
   end
   local entries = {}

@@ -56,6 +56,9 @@ CASES = {
     "time limit": (match(expires=NOW), pod(), NODE, Action.MOVE, names.SHUTDOWN),
     "time left": (match(expires=NOW + 1), pod(), NODE, Action.WAIT, ""),
     "short of ports": (server(names.STARTING), pod(node="", short_of_ports=True), None, Action.CHANGE_PORTS, ""),
+    "a Pod made from the ports it had before": (
+        server(names.STARTING, ports_changed=True, host_ports=[2]), pod(host_ports=[1]), NODE, Action.DELETE_POD, "",
+    ),
     "development": (server(names.READY, development=True), None, None, Action.WAIT, ""),
     "deleted": (match(deleting=True), pod(), NODE, Action.DELETE_POD, ""),
     "deleted, Pod stopping": (match(deleting=True), pod(deleting=True), NODE, Action.WAIT, ""),
@@ -127,7 +130,7 @@ def test_how_a_pod_ends_its_server(status, restart, ready_as, ending):
     annotations = {names.CONTAINER: "game", "agones.dev/ready-container-id": ready_as}
     whole = {
         "metadata": {"uid": "pod", "annotations": annotations},
-        "spec": {"restartPolicy": restart},
+        "spec": {"restartPolicy": restart, "containers": []},
         "status": status,
     }
     found = briefs.of_pod(whole).ending
