@@ -5,6 +5,7 @@ import msgspec
 from gameyard import VERSION, Obj
 from gameyard.cloud import Cloud
 from gameyard.cloud.autopilot import PASSTHROUGH_PORTS
+from gameyard.planners.sets import owner_reference
 from gameyard.resources import names
 from gameyard.resources.defaults import SAFE_TO_EVICT
 from gameyard.resources.fields import detach, read
@@ -67,7 +68,6 @@ def _append(obj: Obj, key: str, item: Obj) -> None:
 def _metadata(server: Obj) -> Obj:
     name, template = server["metadata"]["name"], read(server["spec"]["template"], "metadata")
     safe = server["status"]["eviction"]["safe"]
-    owner = {"apiVersion": names.API_VERSION, "kind": "GameServer", "name": name, "uid": server["metadata"]["uid"]}
     metadata = {
         "name": name,
         "namespace": server["metadata"]["namespace"],
@@ -85,7 +85,7 @@ def _metadata(server: Obj) -> Obj:
         },
         "ownerReferences": [
             *(template.get("ownerReferences") or ()),
-            owner | {"controller": True, "blockOwnerDeletion": True},
+            owner_reference(server, "GameServer"),
         ],
     }
     if template.get("finalizers"):

@@ -32,7 +32,7 @@ def _drop_zeros(spec: Obj) -> None:
 
 def default_server_spec(spec: Obj) -> None:
     _drop_zeros(spec)
-    containers = read(spec, "template", "spec").get("containers") or ()
+    containers = read(spec, "template", "spec").get("containers") or []
     if len(containers) == 1 and containers[0].get("name"):
         spec["container"] = containers[0]["name"]
     for port in spec.get("ports") or ():
