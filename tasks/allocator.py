@@ -13,6 +13,7 @@ from redis import RedisError
 
 from gameyard.allocation.request import NONE_AVAILABLE, TOO_LATE, Outcome, Request
 from gameyard.kube.client import Kube
+from gameyard.metrics import activity
 from gameyard.planners import work
 from gameyard.settings import Settings
 from gameyard.store import connection, lanes
@@ -67,6 +68,11 @@ class Allocator:
 
     async def allocate(self, request: Request, timeout: float | None = None) -> Outcome:
         """`timeout` is the caller's own deadline. Cancelling the call withdraws a request that is still queued."""
+        started, outcome = time.monotonic(), await self._route(request, timeout)
+        activity.allocation_answered(request, outcome, time.monotonic() - started)
+        return outcome
+
+    async def _route(self, request: Request, timeout: float | None) -> Outcome:
         if request.policies is None:
             return await self._allocate_here(request, timeout)
         # gRPC is 15 MB that most processes never need.

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from gameyard.control import allocations, autoscalers, fleets, servers, sets
 from gameyard.control.context import Context, Turn
 from gameyard.kube import credentials
 from gameyard.kube.client import ApiError, Credentials, Kube
+from gameyard.metrics import activity
 from gameyard.planners import work
 from gameyard.planners.roster import AUTOSCALER, FLEET, SERVER, SET
 from gameyard.settings import Settings
@@ -89,7 +91,7 @@ class Runner:
         if not batch.memos:
             return None
         turns = [Turn(kind, key, msgspec.json.decode(memo) if memo else {}) for key, memo in batch.memos.items()]
-        self._running[batch.token] = batch
+        self._running[batch.token], started = batch, time.monotonic()
         try:
             await self._give_turns(work.TABLES[kind], turns)
             context.mirror.write_through()
@@ -98,6 +100,7 @@ class Runner:
         finally:
             # A batch that could not finish is returned to the queue when its lease runs out.
             del self._running[batch.token]
+            activity.task_ran(kind, len(turns), time.monotonic() - started)
         return {turn.key: turn.story for turn in turns}
 
     async def _give_turns(self, table: str, turns: list[Turn]) -> None:
@@ -117,9 +120,11 @@ class Runner:
             await work_on_it
         except (ApiError, RedisError, NotWholeError) as error:
             stale = isinstance(error, ApiError) and error.stale
+            activity.pass_failed(turn.kind, "conflict" if stale else "error")
             log.log(logging.DEBUG if stale else logging.WARNING, "Will retry", extra={**about, "error": str(error)})
         except Exception:
             log.exception("A pass failed, and will be retried", extra=about)
+            activity.pass_failed(turn.kind, "error")
             turn.story.append("failed: see the worker's log")
         else:
             self._failures.pop(identity, None)

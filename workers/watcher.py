@@ -17,6 +17,7 @@ from gameyard import Obj, probes
 from gameyard.kube import credentials, kinds
 from gameyard.kube.client import ApiError, Kube
 from gameyard.kube.kinds import Kind
+from gameyard.metrics.census import Census
 from gameyard.planners.roster import AUTOSCALER, FLEET, NODE, POD, QUOTA, SERVER, SET
 from gameyard.planners.work import Wakes
 from gameyard.resources import briefs, names
@@ -52,6 +53,7 @@ class Watcher:
         self._settings, self._kube = settings, kube
         self._mirror = WatchedMirror(client, settings.lease_seconds)
         self._backlog = Backlog(client, settings, send)
+        self._census = Census(settings, self._mirror.roster)
         self._tables = [SERVER] if settings.namespace else list(WATCHED)
         self._entries: dict[str, Entry] = {}
         self._positions: dict[str, str] = {}
@@ -93,6 +95,7 @@ class Watcher:
                 self._mirror.seal()
             # The last watcher may have stored a change and died before it marked the key.
             self._mirror.refresh()
+            group.create_task(self._census.report())
             wakes = self._wakes()
             wakes.everything()
             self._mark(wakes)
@@ -125,6 +128,7 @@ class Watcher:
             except Exception:
                 log.exception("A change was not understood", extra={"table": change[0], "key": change[1]})
         self._mark(wakes)
+        self._census.count(changes)
 
     def _take(self, table: str, obj: Obj) -> str:
         entry = mirror.entry_of(table, obj)

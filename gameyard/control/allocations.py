@@ -8,6 +8,7 @@ from gameyard.control import claims, idempotency
 from gameyard.control.context import Context, Turn, settle
 from gameyard.kube import kinds
 from gameyard.kube.client import ApiError
+from gameyard.metrics import activity
 from gameyard.planners import selection, work
 from gameyard.planners.roster import SERVER, target_of
 from gameyard.planners.selection import Pick
@@ -36,7 +37,7 @@ class _Lane:
         self._by_key: dict[str, Outcome] = {}
         # Servers that the API server will not let us write, and why.
         self._refusals: dict[str, str] = {}
-        self._watched = True
+        self._watched, self._retries = True, 0
 
     async def serve(self) -> None:
         view = self._context.lanes.peek(self._lane)
@@ -51,6 +52,7 @@ class _Lane:
             self._turn.again()
         try:
             while self._open and not await self._round():
+                self._retries += 1
                 self._send()
                 self._context.catch_up()
         except Exception:
@@ -121,6 +123,7 @@ class _Lane:
         try:
             for ticket, outcome in (await claims.claim(self._context, chosen, mirrored, picks)).items():
                 self._answer([ticket], outcome)
+                activity.allocation_claimed(outcome, self._retries)
         except ApiError as error:
             if error.transient:
                 self._answer(list(picks), Outcome("Unavailable", message=error.message))

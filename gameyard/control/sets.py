@@ -11,6 +11,7 @@ from gameyard.control import servers
 from gameyard.control.context import Context, Turn, settle
 from gameyard.kube import kinds
 from gameyard.kube.client import ApiError
+from gameyard.metrics import activity
 from gameyard.planners import ports, sets
 from gameyard.planners.backoff import Pace
 from gameyard.planners.roster import SERVER, SET
@@ -27,7 +28,7 @@ async def sync_set(context: Context, turn: Turn) -> None:
         return
     pace = msgspec.convert(turn.memo.get("pace", {}), Pace)
     plan = sets.plan_set(server_set, context.roster, pace, context.settings, time.time())
-    writes = _Writes(context, turn, server_set, pace, plan.retry + plan.mark)
+    writes, started = _Writes(context, turn, server_set, pace, plan.retry + plan.mark), time.monotonic()
     try:
         await settle(
             [
@@ -40,6 +41,9 @@ async def sync_set(context: Context, turn: Turn) -> None:
     finally:
         turn.memo["pace"] = msgspec.to_builtins(pace)
         turn.story += [f"{deed} {', '.join(done)}" for deed, done in writes.done.items()]
+        activity.servers_created(
+            server_set["metadata"], len(writes.done.get("created", ())), time.monotonic() - started
+        )
 
     status = plan.status
     serving = status["readyReplicas"] + status["reservedReplicas"] + status["allocatedReplicas"]

@@ -77,6 +77,8 @@ class Pod(_Brief, frozen=True):
 class Node(_Brief, frozen=True):
     addresses: list[tuple[str, str]]
     draining: bool = False
+    # Tainted for the control plane or its metrics, as Agones' install advises.
+    system: bool = False
 
 
 def key_of(obj: Obj) -> str:
@@ -203,6 +205,7 @@ def of_node(node: Obj) -> Node:
         draining=bool(spec.get("unschedulable"))
         or "deletionTimestamp" in node["metadata"]
         or any(taint["key"] in DRAIN_TAINTS for taint in spec.get("taints") or ()),
+        system=any(taint["key"].startswith("agones.dev/") for taint in spec.get("taints") or ()),
     )
 
 

@@ -1,0 +1,68 @@
+"""The watcher's metrics. A standby reports nothing but that it is one."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import REGISTRY, Histogram, Metric
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from gameyard.metrics import states
+from gameyard.metrics.states import Snapshot
+from gameyard.metrics.transitions import Transitions
+from gameyard.planners.roster import Roster
+from gameyard.settings import Settings
+from gameyard.store.mirror import Change
+from gameyard.store.overview import Lookout
+
+SNAPSHOT_SECONDS = 8
+# Agones' bounds, which its dashboards' quantiles rest on.
+NODE_BUCKETS = [count + 0.00001 for count in (*range(17), 32, *range(40, 121, 10))]
+
+
+class Census(Collector):
+    """Make it on the event loop that changes the roster. Scrapes come on another thread."""
+
+    def __init__(self, settings: Settings, roster: Roster) -> None:
+        self._roster, self._lookout, self._loop = roster, Lookout(settings), asyncio.get_running_loop()
+        # A namespace's own watcher sees servers that the cluster's watcher reports too.
+        self._whole_cluster = not settings.namespace
+        self._transitions: Transitions | None = None
+        self._per_node = Histogram(
+            "agones_gameservers_node_count",
+            "GameServers on a Node, sampled at each scrape.",
+            buckets=NODE_BUCKETS,
+            registry=None,
+        )
+        REGISTRY.register(self)
+
+    async def report(self) -> None:
+        """Runs while this watcher is active and its roster is whole."""
+        self._transitions = Transitions(self._roster)
+        try:
+            await asyncio.Future()
+        finally:
+            self._transitions = None
+
+    def count(self, changes: Iterable[Change]) -> None:
+        if self._transitions and self._whole_cluster:
+            self._transitions.count(changes, time.time())
+
+    async def _snapshot(self) -> Snapshot:
+        return Snapshot.of(self._roster)
+
+    def collect(self) -> Iterator[Metric]:
+        transitions = self._transitions
+        yield GaugeMetricFamily("gameyard_watcher_active", "1 on the active watcher.", value=bool(transitions))
+        if not transitions:
+            return
+        snapshot = asyncio.run_coroutine_threadsafe(self._snapshot(), self._loop).result(SNAPSHOT_SECONDS)
+        if (overview := self._lookout.overview()).redis:
+            yield from states.of_queues(overview, snapshot.fleet_names())
+        if self._whole_cluster:
+            yield from states.of_cluster(snapshot)
+            yield from transitions.collect()
+            for load in snapshot.servers_per_node():
+                self._per_node.observe(load)
+            yield from self._per_node.collect()

@@ -1,0 +1,97 @@
+"""Counts the changes that the active watcher sees. A state that lasts less than one batch of events is not seen."""
+
+from collections.abc import Iterable
+
+from prometheus_client import Counter, Histogram, Metric
+
+from gameyard.metrics.activity import NONE
+from gameyard.metrics.states import STATES, fleet_of
+from gameyard.planners.roster import FLEET, POD, SERVER, Roster
+from gameyard.resources.briefs import Server
+from gameyard.resources.meta_rules import label_value_fault
+from gameyard.store.mirror import Change
+
+_BY_STATE = ("type", "fleet_name", "namespace")
+# A game can write its own ending, so the reasons that become labels are limited.
+REASONS_LIMIT = 50
+
+
+class Transitions:
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self._entered: dict[str, float] = {}
+        self._reasons: set[str] = set()
+        self._arrivals = Counter(
+            "agones_gameservers", "Times that a GameServer entered a state.", _BY_STATE, registry=None
+        )
+        self._stays = Histogram(
+            "agones_gameserver_state_duration",
+            "Seconds that a GameServer spent in a state.",
+            _BY_STATE,
+            buckets=[2**power for power in range(15)],
+            registry=None,
+        )
+        self._endings = Counter(
+            "gameyard_gameserver_endings",
+            "GameServers that ended, by reason and by the state that they were in.",
+            ("type", "reason", "prior_state", "fleet_name", "namespace"),
+            registry=None,
+        )
+        self._lag = Histogram(
+            "gameyard_watch_lag_seconds",
+            "From a game Pod's creationTimestamp, which is cut to whole seconds, until the mirror had it.",
+            buckets=(1, 2, 4, 8, 16, 32, 64),
+            registry=None,
+        )
+        for key in roster.fleets:
+            self._fleet_changed(key, True)
+
+    def collect(self) -> Iterable[Metric]:
+        return [metric for each in (self._arrivals, self._stays, self._endings, self._lag) for metric in each.collect()]
+
+    def count(self, changes: Iterable[Change], now: float) -> None:
+        for table, key, old, new in changes:
+            if table == SERVER:
+                self._server_changed(key, old, new, now)
+            elif table == POD and new and not old:
+                self._lag.observe(max(0.0, now - new.created))
+            elif table == FLEET and not (old and new):
+                self._fleet_changed(key, bool(new))
+
+    def _fleet_changed(self, key: str, exists: bool) -> None:
+        namespace, _, name = key.partition("/")
+        if exists:
+            # Starting from 0 lets `increase` see the first arrival.
+            for state in STATES:
+                self._arrivals.labels(state, name, namespace)
+        else:
+            for metric in (self._arrivals, self._stays, self._endings):
+                metric.remove_by_labels({"fleet_name": name, "namespace": namespace})
+
+    def _server_changed(self, key: str, old: Server | None, new: Server | None, now: float) -> None:
+        if not new or not new.version:
+            self._entered.pop(key, None)
+            return
+        old = old if old and old.uid == new.uid else None
+        if old and old.state == new.state and old.deleting == new.deleting:
+            return
+        who = fleet_of(new), new.namespace
+        if who[0] != NONE and f"{new.namespace}/{who[0]}" not in self._roster.fleets:
+            return
+        if not old or old.state != new.state:
+            self._arrivals.labels(new.state, *who).inc()
+            if old and key in self._entered:
+                self._stays.labels(old.state, *who).observe(now - self._entered[key])
+            self._entered[key] = now
+        if old and (old.ending or old.deleting):
+            return
+        if new.ending:
+            prior = new.ended_from if new.ended_from in STATES else old.state if old else NONE
+            self._endings.labels(new.state, self._reason(new.ending.reason), prior, *who).inc()
+        elif new.deleting:
+            self._endings.labels("Deleted", "Deleted", new.state, *who).inc()
+
+    def _reason(self, reason: str) -> str:
+        if len(self._reasons) < REASONS_LIMIT and not label_value_fault(reason):
+            self._reasons.add(reason)
+        return (reason or NONE) if reason in self._reasons else "other"
