@@ -9,14 +9,18 @@ from tests.support import allocator_tls, http, server, wait_for_state
 ALLOCATE = "/allocation.AllocationService/Allocate"
 
 
+def development_server(name, labels=None, **spec):
+    """It becomes Ready with no node."""
+    manifest = server(name, **spec)
+    manifest["metadata"] |= {"labels": labels or {}, "annotations": {names.DEV_ADDRESS: "192.0.2.1"}}
+    manifest["spec"]["ports"] = [{"name": "default", "portPolicy": "Static", "hostPort": 7000, "containerPort": 7}]
+    return manifest
+
+
 def ready_servers(api, namespace, count, prefix="game", labels=None, **spec):
-    """Development servers, which need no node."""
     made = [f"{prefix}-{number}" for number in range(count)]
     for name in made:
-        manifest = server(name, **spec)
-        manifest["metadata"] |= {"labels": labels or {}, "annotations": {names.DEV_ADDRESS: "192.0.2.1"}}
-        manifest["spec"]["ports"] = [{"name": "default", "portPolicy": "Static", "hostPort": 7000, "containerPort": 7}]
-        api.create(manifest, namespace)
+        api.create(development_server(name, labels, **spec), namespace)
     for name in made:
         wait_for_state(api, namespace, name, names.READY)
     return made

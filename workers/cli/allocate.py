@@ -11,7 +11,8 @@ from gameyard.allocation.reading import MAX_BYTES, InvalidRequest, read
 from gameyard.kube.client import ApiError, Kube
 from gameyard.kube.kinds import ALLOCATIONS
 from gameyard.resources import names
-from workers.cli.cluster import Cluster, cluster_options, print_document, read_manifests
+from workers.cli.cluster import Cluster, cluster_options, print_document
+from workers.manifests import read_manifests
 
 NONE_AVAILABLE = 3
 # Past the API server's own limit on a call, so that its answer is the one we show.

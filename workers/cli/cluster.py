@@ -3,9 +3,9 @@
 import asyncio
 import json
 import os
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 import yaml
@@ -61,45 +61,7 @@ class Cluster(NamedTuple):
             raise click.ClickException(error.message) from None
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads YAML as kubectl does: a date is text, and a key given twice is a mistake."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-
-
-def read_manifests(file: IO[bytes], limit: int) -> list[object]:
-    """The documents in a YAML or JSON file, without the empty ones."""
-    content = file.read(limit + 1)
-    if len(content) > limit:
-        raise click.ClickException(f"{file.name} is larger than {limit} bytes")
-    try:
-        try:
-            # JSON is nearly YAML, but not when it is indented with tabs.
-            return [json.loads(content)]
-        except ValueError:
-            return [document for document in yaml.load_all(content, _Loader) if document is not None]
-    except RecursionError:
-        raise click.ClickException(f"{file.name} is nested too deeply") from None
-    except yaml.reader.ReaderError as error:
-        raise click.ClickException(f"{file.name} is not UTF-8 or UTF-16 text, at position {error.position}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise click.ClickException(f"{file.name} is neither YAML nor JSON: {error}") from None
-
-
 def print_document(document: object, output: str) -> None:
     """For `-o json` and `-o yaml`."""
-    click.echo(
-        json.dumps(document, indent=4)
-        if output == "json"
-        else yaml.safe_dump(document, allow_unicode=True).rstrip("\n")
-    )
+    text = json.dumps(document, indent=4) if output == "json" else yaml.safe_dump(document, allow_unicode=True)
+    click.echo(text.rstrip("\n"))

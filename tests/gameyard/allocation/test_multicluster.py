@@ -1,12 +1,14 @@
 import base64
 import collections
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gameyard.allocation.multicluster import cluster_order
 from gameyard.kube.kinds import ALLOCATIONS, POLICIES
-from tests.support import eventually, new_namespace, raw, servers_in
-from tests.support.allocating import options, ready_servers, rest
+from tests.support import consistently, eventually, new_namespace, raw, servers_in
+from tests.support.allocating import development_server, options, ready_servers, rest
+from tests.support.link import Link
 
 ROLES = ["watcher", "worker", "allocation-worker", "beat", "allocator", "extensions"]
 
@@ -44,8 +46,8 @@ def test_a_key_keeps_its_order_when_a_cluster_is_added():
 
 @pytest.fixture(scope="module")
 def clusters(start_module_sandbox):
-    secure = {"allocator": {"GAMEYARD_ALLOCATOR_SECURITY": "mtls"}}
-    return [start_module_sandbox(bare=True, roles=ROLES, role_env=secure) for _ in range(2)]
+    env = {"GAMEYARD_ALLOCATOR_SECURITY": "mtls", "GAMEYARD_REMOTE_TIMEOUT_SECONDS": "3"}
+    return [start_module_sandbox(bare=True, roles=ROLES, env=env) for _ in range(2)]
 
 
 def endpoint(sandbox):
@@ -98,6 +100,37 @@ def test_two_clusters_allocate_from_each_other(clusters):
         (200, "local"),
         (429, None),
     ]
+
+
+def test_a_reply_lost_on_one_endpoint_takes_no_second_server_through_the_next(clusters):
+    east, west = clusters
+    in_east, in_west = new_namespace(east), new_namespace(west)
+    ready_servers(west.api, in_west, 3)
+    lossy = Link(east.ports.take(), int(endpoint(west).rpartition(":")[2]))
+    try:
+        link(east, in_east, west, in_west, priority=1, spare_endpoints=[f"127.0.0.1:{lossy.port}"])
+        first = allocate(east, in_east)
+        lossy.lose_replies()
+        second = allocate(east, in_east)
+    finally:
+        lossy.cut()
+    assert second["source"] == endpoint(west)
+    taken = {server["metadata"]["name"] for server in servers_in(west.api, in_west, "Allocated")}
+    assert taken == {first["gameServerName"], second["gameServerName"]}
+
+
+def test_a_request_waits_on_the_best_cluster_only_when_none_has_a_server(clusters):
+    east, west = clusters
+    in_east, in_west = new_namespace(east), new_namespace(west)
+    ready_servers(east.api, in_east, 1, "east")
+    link(east, in_east, west, in_west, priority=1)
+    patient = options(wait_seconds=45)
+    assert allocate(east, in_east, metadata=patient)["gameServerName"] == "east-0"
+    with ThreadPoolExecutor(1) as threads:
+        waiting = threads.submit(allocate, east, in_east, metadata=patient)
+        consistently(lambda: not waiting.done(), seconds=1)
+        west.api.create(development_server("west-0"), in_west)
+        assert waiting.result()["gameServerName"] == "west-0"
 
 
 def test_what_cannot_be_sent_is_refused_with_its_cause(clusters):

@@ -1,7 +1,6 @@
 import io
 import json
 
-import click
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -9,7 +8,7 @@ from click.testing import CliRunner
 from tests.support import allocation, gameyard, servers_in
 from tests.support.allocating import ready_servers
 from workers.cli.allocate import command
-from workers.cli.cluster import read_manifests
+from workers.manifests import ManifestError, read_manifests
 
 YAML = "kind: GameServerAllocation\nspec:\n  metadata:\n    annotations: {day: 2026-01-02, map: été}\n"
 MEANING = {"kind": "GameServerAllocation", "spec": {"metadata": {"annotations": {"day": "2026-01-02", "map": "été"}}}}
@@ -39,7 +38,7 @@ def test_a_file_means_the_same_however_it_was_saved(text, encoding, newline):
     ids=["cp1252", "repeated key", "tab", "nested", "oversized"],
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(content, cause):
-    with pytest.raises(click.ClickException, match=f"(?s)match.yaml.*{cause}"):
+    with pytest.raises(ManifestError, match=f"(?s)match.yaml.*{cause}"):
         read(content)
 
 

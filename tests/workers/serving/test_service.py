@@ -18,9 +18,10 @@ import redis
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from gameyard.allocation.allocation_pb2 import AllocationRequest
-from gameyard.kube.kinds import ALLOCATIONS
+from gameyard.kube.kinds import ALLOCATIONS, CONFIG_MAPS
 from tests.support import consistently, eventually, http, kubectl, new_namespace, raw, server, servers_in
 from tests.support.allocating import call, channel, options, ready_servers, rest
+from workers.extensions.access import CONFIG_MAP
 from workers.sandbox import pki
 
 ALLOCATING = ["watcher", "allocation-worker", "beat", "allocator"]
@@ -194,8 +195,12 @@ def test_a_namespaces_own_allocator_serves_it_alone_beside_the_shared_one(yard):
     private = yard.spawn("own-redis", [yard.programs / "redis-server", "--bind", "127.0.0.1", "--port", str(port)])
     with contextlib.ExitStack() as stack:
         stack.callback(private.kill)
-        for role in ALLOCATING:
-            stack.enter_context(replica(yard, role, namespace=mine, redis_url=f"redis://127.0.0.1:{port}/0"))
+        confined = {"GAMEYARD_NAMESPACE": mine, "GAMEYARD_REDIS_URL": f"redis://127.0.0.1:{port}/0"}
+        processes = [yard.add_replica(role, confined) for role in ALLOCATING]
+        for process in processes:
+            stack.callback(process.kill)
+        for process in processes:
+            process.wait_ready()
         own, shared = yard.listeners.allocators[-1], yard.listeners.allocators[0]
 
         code, answer = rest(yard, {"namespace": other}, own)
@@ -225,6 +230,22 @@ def test_a_namespaces_own_allocator_serves_it_alone_beside_the_shared_one(yard):
         assert sorted([first, *(answer["gameServerName"] for code, answer in answers if code == 200)]) == sorted(made)
         with redis.Redis(port=port) as store:
             assert not [key for key in store.scan_iter() if other.encode() in key]
+
+
+def test_the_extensions_follow_a_change_of_the_proxy_authority(yard, tmp_path):
+    rotated = pki.Authority(tmp_path / "rotated")
+    tls = ssl.create_default_context(cafile=yard.authority.certificate)
+    tls.load_cert_chain(*rotated.client(tmp_path / "proxy", "front-proxy-client"))
+
+    def admitted():
+        with contextlib.suppress(OSError):
+            return http("GET", f"https://127.0.0.1:{yard.listeners.extensions_port}/apis", tls=tls)[0] == 200
+        return False
+
+    assert not admitted()
+    bundle = yard.front_proxy_authority.certificate.read_text() + rotated.certificate.read_text()
+    yard.api.patch(CONFIG_MAPS, *CONFIG_MAP, {"data": {"requestheader-client-ca-file": bundle}})
+    eventually(admitted, interval=0.25)
 
 
 def test_no_call_fails_while_the_extensions_are_replaced(yard):
