@@ -5,7 +5,7 @@ import itertools
 import sys
 import time
 from collections.abc import Awaitable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import click
 import msgspec
@@ -13,11 +13,9 @@ import msgspec
 from gameyard.explain import control_plane
 from gameyard.explain.causes import Finding
 from gameyard.explain.overview import NAME, Overview
+from gameyard.kube.client import ApiError, Kube
 from gameyard.kube.kinds import OVERVIEWS
 from workers.cli.cluster import print_document
-
-if TYPE_CHECKING:
-    from gameyard.kube.client import Kube
 
 # Longer than the extensions wait for a silent Redis.
 OVERVIEW_SECONDS = 8
@@ -35,9 +33,7 @@ class ControlPlane(NamedTuple):
     note: str = ""
 
 
-async def look_at_control_plane(kube: "Kube", namespace: str) -> ControlPlane:
-    from gameyard.kube.client import ApiError
-
+async def look_at_control_plane(kube: Kube, namespace: str) -> ControlPlane:
     try:
         answer = await kube.call("GET", OVERVIEWS.path(namespace, NAME), retry=False, timeout=OVERVIEW_SECONDS)
     except ApiError as error:
@@ -64,12 +60,10 @@ async def with_progress(work: Awaitable[T], label: str) -> T:
     return await running
 
 
-async def ask(reading: Awaitable[T]) -> T:
-    """For lists of gameyard's kinds, which a cluster without it does not have."""
-    from gameyard.kube.client import ApiError
-
+async def ask(reading: Awaitable[T], label: str = "Waiting for the cluster") -> T:
+    """For calls to gameyard's APIs, which a cluster without it does not have."""
     try:
-        return await with_progress(reading, "Waiting for the cluster")
+        return await with_progress(reading, label)
     except ApiError as error:
         if error.status == 404:
             raise click.ClickException("gameyard is not installed in this cluster: see `gameyard doctor`.") from None

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import sys
 import time
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
@@ -13,11 +12,9 @@ from gameyard.explain import fleets
 from gameyard.explain.causes import Finding
 from gameyard.explain.overview import Overview
 from gameyard.kube import kinds
+from gameyard.kube.client import ApiError, Kube
 from workers.cli import reports
 from workers.cli.cluster import Cluster, cluster_options
-
-if TYPE_CHECKING:
-    from gameyard.kube.client import Kube
 
 WATCH_SECONDS = 1
 _COLUMNS = ("NAME", "DESIRED", "READY", "ALLOCATED", "RESERVED", "UP-TO-DATE", "REQUESTS", "AUTOSCALER", "STATE")
@@ -30,7 +27,7 @@ class Status(msgspec.Struct, rename="camel"):
     note: str
 
 
-async def _read(kube: "Kube", namespace: str) -> Status:
+async def _read(kube: Kube, namespace: str) -> Status:
     plane, found, sets, autoscalers = await asyncio.gather(
         reports.look_at_control_plane(kube, namespace),
         kube.list(kinds.FLEETS, namespace),
@@ -82,10 +79,8 @@ def _show(status: Status, namespace: str, output: str | None) -> None:
         click.echo(_text(status, namespace))
 
 
-async def _watch(kube: "Kube", namespace: str, output: str | None, status: Status) -> None:
+async def _watch(kube: Kube, namespace: str, output: str | None, status: Status) -> None:
     """Redraws a terminal. Anywhere else it appends, when something has changed."""
-    from gameyard.kube.client import ApiError
-
     shown = ""
     while True:
         if (text := _text(status, namespace)) != shown:
@@ -124,7 +119,7 @@ def command(
     cluster = Cluster(kubeconfig, context)
     scope = "" if all_namespaces else namespace or cluster.default_namespace()
 
-    async def run(kube: "Kube") -> None:
+    async def run(kube: Kube) -> None:
         status = await reports.ask(_read(kube, scope))
         if watch:
             await _watch(kube, scope, output, status)
