@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from gameyard.settings import Settings, load
 from workers.sandbox.files import write_private
 from workers.sandbox.processes import Process
 from workers.sandbox.sandbox import Options, Sandbox
@@ -41,6 +42,8 @@ def running(directory: Path, options: Options) -> Iterator[Sandbox]:
     for number in ENDING_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
+    # One message now, in place of the same one from every role.
+    load(Settings)
     click.echo("Starting Kubernetes, Redis and gameyard...")
     began = time.monotonic()
     with Sandbox(directory, options, _report_death) as sandbox:

@@ -23,7 +23,8 @@ MEMORY_DISK_BYTES = 2 << 30
 # Socket files in the private scratch directory: over TCP, any local user could write Pods straight into etcd.
 ETCD_CLIENTS, ETCD_PEERS = "unix://etcd:2379", "unix://etcd:2380"
 FRONT_PROXY = "front-proxy-client"
-GO_TUNING = {"GOGC": "400"}
+# Memory is traded for the CPU that garbage collection would take, up to a soft limit.
+GO_TUNING = {"GOGC": "400", "GOMEMLIMIT": "2GiB"}
 
 
 def _make_scratch() -> Path:
