@@ -46,6 +46,7 @@ app.conf.update(
     accept_content=["json"],
     task_default_queue=backlog.CONTROL_QUEUE,
     task_routes={PREFIX + kind: {"queue": backlog.queue_of(kind)} for kind in work.TABLES},
+    worker_consumer="tasks.consumer:Consumer",
     worker_pool="threads",
     worker_concurrency=settings.worker_threads,
     worker_prefetch_multiplier=1,
@@ -56,8 +57,8 @@ app.conf.update(
 
 def configure_logs(**_: object) -> None:
     logs.configure(settings.log_level)
-    # At info they log each task's arguments, which may hold users' annotations.
-    for name in ("celery.beat", "celery.app.trace", "celery.worker.strategy"):
+    # At info or debug they log each task's arguments, which may hold users' annotations.
+    for name in ("celery.beat", "celery.app.trace", "celery.pool", "celery.worker.strategy"):
         logging.getLogger(name).setLevel(logging.WARNING)
 
 

@@ -111,7 +111,11 @@ def allocate(task: Any, manifest: object = None, namespace: object = "default") 
     started, ours = time.time(), runner(settings)
     if not isinstance(namespace, str):
         raise ValueError("namespace: expected a string")
-    request = manifests.parse(manifest, namespace)
+    try:
+        request = manifests.parse(manifest, namespace)
+    except ValueError as error:
+        # Only a plain exception comes back whole from the result backend.
+        raise ValueError(str(error)) from None
     # The task's id is its key, so a message that is delivered twice takes one server.
     request = msgspec.structs.replace(request, idempotency_key=request.idempotency_key or f"task {task.request.id}")
     if request.wait_seconds and not _waiting_room.acquire(blocking=False):

@@ -9,6 +9,7 @@ import logging
 import time
 from typing import Any
 
+from celery import signals
 from kombu.exceptions import KombuError
 from redis import RedisError
 
@@ -39,3 +40,13 @@ def tell(
             runtime=time.time() - started,
             **ending,
         )
+
+
+def tell_failure(sender: Any, exception: Exception, **_: object) -> None:
+    """A message about a bad argument may quote it, so only the field is told."""
+    bad_argument = isinstance(exception, ValueError)
+    failure = ValueError(f"bad argument: {str(exception).partition(':')[0][:200]}") if bad_argument else exception
+    tell(sender, time.time(), [], failure=failure)
+
+
+signals.task_failure.connect(tell_failure)

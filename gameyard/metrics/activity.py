@@ -1,5 +1,6 @@
 """What this process did: the allocations that it answered, and the tasks that it ran."""
 
+import functools
 import threading
 import time
 from collections.abc import Iterable
@@ -88,9 +89,18 @@ def servers_created(set_metadata: Obj, count: int, seconds: float) -> None:
     _creations.observe(seconds, fleet, set_metadata["namespace"], str(count), NONE)
 
 
+@functools.cache
+def _series_of(task: str) -> tuple[Histogram, Counter]:
+    # Starting from 0 lets `rate` see the first retry.
+    for cause in ("conflict", "error"):
+        _retries.labels(task, cause)
+    return _tasks.labels(task), _keys.labels(task)
+
+
 def task_ran(task: str, keys: int, seconds: float) -> None:
-    _tasks.labels(task).observe(seconds)
-    _keys.labels(task).inc(keys)
+    durations, passes = _series_of(task)
+    durations.observe(seconds)
+    passes.inc(keys)
 
 
 def pass_failed(task: str, cause: str) -> None:
