@@ -156,6 +156,7 @@ class Watcher:
     async def _watch(self, table: str, version: str) -> None:
         kind, query = WATCHED[table], _QUERIES.get(table, {})
         while True:
+            opened = time.monotonic()
             try:
                 async for events in self._kube.watch(kind, self._settings.namespace, version, **query):
                     for event in events:
@@ -173,7 +174,7 @@ class Watcher:
                 else:
                     log.warning("A watch failed", extra={"table": table, "error": error.message})
                 await asyncio.sleep(error.retry_after)
-            await asyncio.sleep(RETRY_SECONDS)
+            await asyncio.sleep(opened + RETRY_SECONDS - time.monotonic())
 
 
 async def main() -> None:

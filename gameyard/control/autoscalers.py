@@ -73,10 +73,10 @@ async def sync_autoscaler(context: Context, turn: Turn) -> None:
     if fleet and plan.replicas is not None:
         await context.update(FLEET, {**fleet, "spec": {**fleet["spec"], "replicas": plan.replicas}})
         turn.story.append(f"scaled {fleet['metadata']['name']} to {plan.replicas}")
-    if plan.status != (autoscaler.get("status") or {}):
-        await context.update(AUTOSCALER, {**autoscaler, "status": plan.status}, "status")
     for level, reason, message in plan.events:
         context.events.record(autoscaler, reason, message, level)
+    if plan.status != (autoscaler.get("status") or {}):
+        await context.update(AUTOSCALER, {**autoscaler, "status": plan.status}, "status")
     turn.memo["plan"] = plan.memo
     turn.again(plan.next_in)
 

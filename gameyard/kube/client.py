@@ -18,8 +18,9 @@ from gameyard.kube.kinds import Kind
 CONNECTIONS = 32
 PAGE = 500
 RETRY_SECONDS = 5.0
-# A watch gets a bookmark each minute, so a longer silence is a dead connection.
-WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=100)
+# The server ends each watch after this long, so a longer silence is a dead connection.
+WATCH_SECONDS = 70
+WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=WATCH_SECONDS + 10)
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -180,6 +181,7 @@ class Kube:
     async def watch(self, kind: Kind, namespace: str, version: str, **query: str) -> AsyncIterator[builtins.list[Obj]]:
         """Yields the events that arrived together, until the server ends the watch. Raises 410 for an old version."""
         query = {"watch": "1", "allowWatchBookmarks": "true", "resourceVersion": version, **query}
+        query["timeoutSeconds"] = str(WATCH_SECONDS)
         decoder, unfinished = msgspec.json.Decoder(), b""
         async with self._open("GET", f"{kind.path(namespace)}?{urlencode(query)}", None, {}, WATCH_TIMEOUT) as reply:
             async for chunk in reply.content.iter_any():
