@@ -45,7 +45,9 @@ COPY beat beat
 COPY gameyard gameyard
 COPY tasks tasks
 COPY workers workers
-RUN python -m compileall -q --invalidation-mode unchecked-hash .
+# Celery takes a user that it cannot look up for root.
+RUN python -m compileall -q --invalidation-mode unchecked-hash . \
+    && echo gameyard:x:1000:1000::/tmp:/usr/sbin/nologin >>/etc/passwd && echo gameyard:x:1000: >>/etc/group
 USER 1000:1000
 # The arguments are a Procfile role's, such as `workers.worker control`.
 ENTRYPOINT ["python", "-m"]
