@@ -36,6 +36,7 @@ class Change:
     key: str = ""
     urgent: bool = True
     yields_to_allocation: bool = False
+    withdrawn: bool = False
     settled: bool = False
     outcome: object = None
 

@@ -7,11 +7,11 @@ from gameyard.sdk.lifecycle import state_of
 
 class Pulse:
     def __init__(self) -> None:
-        self._ever_pinged = self._pinged = False
+        self.heard = self._pinged = False
         self._missed = 0
 
     def ping(self) -> None:
-        self._ever_pinged = self._pinged = True
+        self.heard = self._pinged = True
 
     def end_period(self, server: Obj, threshold: int, *, resumed: bool) -> bool:
         """Whether the game has now failed. `resumed` says that it was running before this sidecar started.
@@ -19,7 +19,7 @@ class Pulse:
         Most client SDKs never reopen the ping stream that a sidecar restart broke. Their silence says nothing
         about the match, so it counts only once this sidecar has heard from the game.
         """
-        excused = resumed and not self._ever_pinged and state_of(server) in names.HELD
+        excused = resumed and not self.heard and state_of(server) in names.HELD
         self._missed = 0 if self._pinged or excused else self._missed + 1
         self._pinged = False
         return self._missed >= threshold

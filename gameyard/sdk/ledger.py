@@ -65,8 +65,10 @@ class Ledger:
         self._enqueue(change)
 
     def withdraw(self, change: Change) -> bool:
-        """Takes back an exact change, unless it may have been stored."""
-        return self._queue.pop(change, None) is not None
+        """Sees that an exact change is not sent again. False while a write that holds it may yet be stored."""
+        change.withdrawn = True
+        self._queue.pop(change, None)
+        return not (self.write and change in self.write.outcomes)
 
     def begin(self, token: str) -> Write:
         """The write to send: the unsettled one if there is one, else a new one."""
@@ -108,7 +110,8 @@ class Ledger:
         if self.write:
             changes, self._queue, self.write = [*self.write.outcomes, *self._queue.values()], {}, None
             for change in changes:
-                self._enqueue(change)
+                if not change.withdrawn:
+                    self._enqueue(change)
 
     def reject(self, refusal: Refusal) -> Change | None:
         """The write can never be stored. Its changes are tried one by one, and the one at fault is returned."""

@@ -67,9 +67,6 @@ class ClusterSidecar(Sidecar):
     def reaches(self, state):
         return wait_for_state(self.api, self.namespace, self.name, state)
 
-    def sees(self, state):
-        eventually(lambda: self.shown()["status"]["state"] == state)
-
     def allocate(self):
         """The write that an allocation makes."""
         server = self.stored()

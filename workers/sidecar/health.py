@@ -22,6 +22,8 @@ class Health:
         self._failed = False
 
     async def handle(self, request: Request) -> Response:
+        # Any Pod can reach this port, so no connection stays to hold memory.
+        request.keep_alive = False
         match request.target.partition(b"?")[0]:
             case b"/healthz":
                 status, text = (200, b"ok") if self._keeper.loaded.is_set() else (503, b"waiting for the GameServer")
@@ -45,11 +47,19 @@ class Health:
         await self._probed.wait()
         while not self._failed:
             await asyncio.sleep(spec.get("periodSeconds") or 5)
-            self._failed = self._pulse.end_period(ledger.view, spec.get("failureThreshold") or 3, resumed=resumed)
-        if lifecycle.has_ended(ledger.view):
-            return
+            if not self._pulse.end_period(ledger.view, spec.get("failureThreshold") or 3, resumed=resumed):
+                continue
+            if lifecycle.has_ended(ledger.view):
+                self._failed = True
+                return
+            ending = lifecycle.request(names.UNHEALTHY, time.time())
+            # The restart may have caused the silence. That is reason to replace an idle server, never a match.
+            ending.yields_to_allocation = resumed and not self._pulse.heard
+            keeper.submit(ending)
+            if ending.yields_to_allocation:
+                await keeper.until(lambda: ledger.idle or lifecycle.has_ended(ledger.stored))
+            self._failed = lifecycle.has_ended(ledger.view)
         log.warning("The game stopped sending health pings")
-        keeper.submit(lifecycle.request(names.UNHEALTHY, time.time()))
         try:
             await self._store.warn(ledger.stored, names.UNHEALTHY, "Health check failure")
         except CallFailed as error:

@@ -65,7 +65,7 @@ class Keeper:
         try:
             if not await self.until(lambda: change.settled, EXACT_SECONDS):
                 # A change that may have been stored has no true answer until the API is back.
-                await self.until(lambda: change.settled or self.ledger.withdraw(change))
+                await self.until(lambda: self.ledger.withdraw(change))
         finally:
             self.ledger.withdraw(change)
         if not change.settled:

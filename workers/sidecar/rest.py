@@ -1,6 +1,7 @@
 """The SDK over HTTP, in the shapes of Agones' gRPC gateway."""
 
 import contextlib
+import json
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
@@ -25,6 +26,8 @@ _HTTP_STATUS = {
 }
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\n\r\n"
 
+_DECODER = json.JSONDecoder()
+
 _PLAIN_ROUTES = {(call.verb, call.path): call for call in CALLS if "{" not in call.path}
 _PATTERNS = [(re.compile(call.path.replace("{", "(?P<").replace("}", ">[^/]+)")), call) for call in CALLS]
 
@@ -43,11 +46,17 @@ def _parse(call: Call, from_path: dict[str, str], query: str, body: bytes) -> Me
     message: Any = call.request()
     target = getattr(message, call.body) if call.body else message
     try:
-        fields = msgspec.json.decode(body, type=dict[str, Any]) if call.verb != "GET" and body.strip() else {}
+        text = "" if call.verb == "GET" else body.decode().strip()
+        # As in Agones, what follows the object is ignored: C clients often send their string's NUL.
+        fields = _DECODER.raw_decode(text)[0] if text else {}
+        if not isinstance(fields, dict):
+            raise ValueError("it must be a JSON object")
         if fields:
             json_format.ParseDict(fields, target, ignore_unknown_fields=True)
-    except (msgspec.MsgspecError, json_format.ParseError, ValueError, RecursionError) as error:
-        raise Refusal(f"invalid request body: {error}"[:1000], Code.INVALID_ARGUMENT) from None
+    except (json_format.ParseError, ValueError, OverflowError, RecursionError) as error:
+        raise Refusal(
+            f"invalid request body: {error}"[:1000].encode(errors="replace").decode(), Code.INVALID_ARGUMENT
+        ) from None
     for name, value in from_path.items():
         setattr(target, name, value)
     if hasattr(message, "update_mask"):

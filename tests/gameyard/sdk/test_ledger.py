@@ -92,6 +92,15 @@ def test_a_full_queue_refuses_new_keys_but_never_a_state():
     assert (body["status"]["state"], body["metadata"]["labels"]["agones.dev/sdk-0"]) == (names.SHUTDOWN, "new")
 
 
+def test_a_withdrawn_change_is_not_sent_again():
+    ledger, change = Ledger(FIRST), tallies.update_counter("c", add=1)
+    ledger.add(change)
+    ledger.begin("token")
+    assert not ledger.withdraw(change)
+    ledger.retract()
+    assert ledger.withdraw(change) and ledger.idle and not change.settled
+
+
 def test_a_rejected_write_loses_only_the_change_at_fault():
     ledger, dropped = Ledger(FIRST), []
     for key in ("a", "bad", "b"):

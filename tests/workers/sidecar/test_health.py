@@ -1,8 +1,13 @@
 import time
 
+from gameyard import cloud
 from gameyard.kube.kinds import EVENTS
+from gameyard.planners.pods import build_pod
 from gameyard.resources import names
-from tests.support import consistently, eventually, state_of
+from gameyard.resources.defaults import default_server
+from gameyard.settings import Settings
+from tests.support import consistently, eventually, server, state_of
+from workers.sidecar.options import parse
 
 STRICT = {"periodSeconds": 1, "failureThreshold": 2}
 
@@ -40,6 +45,31 @@ def test_a_restart_in_an_outage_does_not_end_a_match_whose_ping_stream_broke(sta
     assert state_of(game.stored()) == names.ALLOCATED
     game.post("/health")
     game.reaches(names.UNHEALTHY)
+
+
+def test_after_a_restart_an_allocation_overtakes_the_verdict_on_a_silent_server(start):
+    game = start(names.READY, health={"periodSeconds": 1, "failureThreshold": 1})
+    game.link.cut()
+    game.probe("/gshealthz")
+    eventually(lambda: game.shown()["status"]["state"] == names.UNHEALTHY)
+    game.allocate()
+    assert game.probe("/gshealthz") == 200
+    game.link.restore()
+    assert state_of(game.flush()) == names.ALLOCATED
+    assert game.probe("/gshealthz") == 200
+
+
+def test_s5_no_probe_kills_a_sidecar_that_takes_20_seconds_to_start():
+    manifest = server()
+    manifest["metadata"] |= {"namespace": "default", "uid": "1"}
+    default_server(manifest)
+    settings = Settings()
+    pod = build_pod(manifest, settings, cloud.named("generic", settings.port_ranges))["spec"]
+    # The kubelet runs no other probe, and does not start the game, until a native sidecar's startup probe passes.
+    [sidecar] = [container for container in pod["initContainers"] if container["restartPolicy"] == "Always"]
+    probe = sidecar["startupProbe"]
+    assert probe["httpGet"] == {"path": "/healthz", "port": parse(["--local"]).health_port}
+    assert (probe["failureThreshold"] - 1) * probe["periodSeconds"] > 20
 
 
 def test_disabled_checks_never_fail(start):

@@ -48,6 +48,7 @@ def test_answers(game):
         ("GET /alpha/player/count", None, {"count": "0"}),
         ("GET /alpha/player/capacity", None, {"count": "1"}),
         ("POST /ready", None, {}),
+        ("POST /ready", b"{}\0", {}),
         ("POST /health", {}, {}),
     ]:
         assert game.call(*route.split(), body) == (200, expected), route
@@ -61,6 +62,9 @@ def test_refusals(game):
         ("POST /health", None, 400, 3, "needs a body"),
         ("POST /reserve", b"{", 400, 3, "invalid request body"),
         ("POST /reserve", b'{"x":' + b"[" * 100_000, 400, 3, "invalid request body"),
+        ("POST /reserve", b"[]", 400, 3, "JSON object"),
+        ("POST /reserve", b'{"seconds": 1e999}', 400, 3, "invalid request body"),
+        ("PUT /metadata/label", rb'{"key": "\ud800"}', 400, 3, "invalid request body"),
         ("POST /reserve", {"seconds": "soon"}, 400, 3, "seconds"),
         ("POST /reserve", {"seconds": 2**63}, 400, 3, "seconds"),
         ("PUT /metadata/label", b'{"key": "a", "value": "\xff"}', 400, 3, "invalid request body"),
