@@ -1,6 +1,7 @@
 """`python -m benchmarks`, which `make bench` runs."""
 
 import functools
+import gc
 import os
 import platform
 import time
@@ -61,7 +62,8 @@ def _save(results: Results, out: Path) -> None:
 @click.option("--agones-chart", "peer_chart", type=DIRECTORY, help="Agones' Helm chart, unpacked.")
 @click.option("--rows", default="all", help="Rows or groups of them, joined by commas.")
 @click.option("--sides", default="both", help=f"{OURS}, {PEER} or both. Without --agones there is only the first.")
-@click.option("--runs", type=click.IntRange(1), default=3, help="Of each core row.")
+@click.option("--runs", type=click.IntRange(1), default=3, help="Of each core row but the storm.")
+@click.option("--storm-runs", type=click.IntRange(1), default=1, help="A storm takes about two minutes.")
 @click.option("--size", type=click.IntRange(20), default=1000, help="Servers in a fleet.")
 @click.option(
     "--out",
@@ -70,7 +72,14 @@ def _save(results: Results, out: Path) -> None:
     show_default=".gameyard/bench/<time>",
 )
 def main(
-    binaries: Path | None, peer_chart: Path | None, rows: str, sides: str, runs: int, size: int, out: Path | None
+    binaries: Path | None,
+    peer_chart: Path | None,
+    rows: str,
+    sides: str,
+    runs: int,
+    storm_runs: int,
+    size: int,
+    out: Path | None,
 ) -> None:
     """Measure gameyard, and Agones beside it. Run nothing else on the machine meanwhile."""
     wanted, makers = _chosen("--rows", rows, ROW_CHOICES), _sides(sides, binaries, peer_chart)
@@ -86,6 +95,8 @@ def main(
     if PEER in makers:
         isolation.enter()
     out.mkdir(parents=True, exist_ok=True)
+    # A full collection would otherwise pause the load for as long as it takes to walk every import.
+    gc.freeze()
 
     def record(row: str, set_up: str, run: Run) -> None:
         results.rows.setdefault(row, {}).setdefault(set_up, []).append(run)
@@ -97,7 +108,7 @@ def main(
         for row in wanted & results.rows.keys():
             kept = results.rows[row].items()
             results.rows[row] = {set_up: done for set_up, done in kept if (set_up == OURS) != (side == OURS)}
-        pending = turns(results, side, [row for row in ROWS if row in wanted], runs)
+        pending = turns(results, side, {row: storm_runs if row == "storm" else runs for row in ROWS if row in wanted})
         Runner(make, out / side, size, record).run(pending)
     _save(results, out)
     click.echo(report.markdown(results))

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import uvloop
@@ -19,23 +19,23 @@ from benchmarks.stage import Stage
 Turn = tuple[str, str]
 
 
-def turns(results: Results, side: str, rows: list[str], runs: int) -> Iterator[Turn]:
+def turns(results: Results, side: str, runs: Mapping[str, int]) -> Iterator[Turn]:
     """Each row and set-up to run next, given the results so far. A run that fails is the last of its set-up."""
 
     def wanting(name: str, set_up: str, count: int) -> bool:
         done = results.runs(name, set_up)
         return len(done) < count and not any(run.error for run in done)
 
-    for name in rows:
+    for name, count in runs.items():
         row = ROWS[name]
         if side == OURS:
-            while wanting(name, OURS, runs if row.set_ups else 1):
+            while wanting(name, OURS, count if row.set_ups else 1):
                 yield name, OURS
         elif row.like:
             yield name, lines.best_set_up(results, row.like) or USUAL_BEST
         elif row.set_ups:
             yield from ((name, set_up) for set_up in row.set_ups)
-            while short := [set_up for set_up in lines.leaders(results, name) if wanting(name, set_up, runs)]:
+            while short := [set_up for set_up in lines.leaders(results, name) if wanting(name, set_up, count)]:
                 yield name, short[0]
 
 
@@ -51,6 +51,7 @@ class Runner:
     ) -> None:
         self._new_side, self._directory, self._size, self._record = new_side, directory, size, record
         self._turn: Turn | None = None
+        self._began = 0.0
 
     def run(self, pending: Iterator[Turn]) -> None:
         for number in itertools.count(1):

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from benchmarks import CONTROLLER_SET_UPS, EVERY_SET_UP, Figures
+from benchmarks import CONTROLLER_SET_UPS, EVERY_SET_UP, USUAL_BEST, Figures
 from benchmarks.rows import allocation, commands, limits, scaling, sdk
 from benchmarks.stage import Stage
 
@@ -30,7 +30,7 @@ def _allocating(measure: Callable[[Stage], Awaitable[Figures]], like: str = "bur
 
 ROWS = {
     "scale": Row(scaling.scale, 150, CONTROLLER_SET_UPS),
-    "storm": Row(scaling.storm, 120, CONTROLLER_SET_UPS),
+    "storm": Row(scaling.storm, 220, (USUAL_BEST,)),
     "small": Row(scaling.small, 60, like="trickle"),
     "sdk": Row(sdk.sdk, 60, like="trickle"),
     "fleets": Row(scaling.fleets, 150, like="scale"),

@@ -7,7 +7,8 @@ from benchmarks.stage import TRAILING_SECONDS, Phase, Stage
 from gameyard.kube.kinds import FLEETS, QUOTAS
 from gameyard.resources import names
 
-STORM_SETTLE_SECONDS, STORM_WINDOW_SECONDS = 10, 15
+# Agones retries in waves 30 to 60 s apart, so a shorter window may see none.
+STORM_SETTLE_SECONDS, STORM_WINDOW_SECONDS = 10, 90
 SMALL_FLEET = 10
 BUFFER, AUTOSCALER_SECONDS = 5, 2
 # What the estimate of the largest cluster assumes.
