@@ -3,9 +3,10 @@ import ssl
 import pytest
 
 from gameyard.kube.kinds import ALLOCATIONS
-from tests.support import allocation, eventually, http, kubectl, raw, servers_in
+from tests.support import allocation, eventually, http, kubectl, new_namespace, raw, servers_in
 from tests.support.allocating import options, ready_servers
 from workers.extensions.access import FrontProxy
+from workers.sandbox.api import NAMESPACES
 
 ADMIN = {"X-Remote-User": "admin", "X-Remote-Group": "system:masters"}
 
@@ -94,3 +95,9 @@ def test_kubectl_explains_the_resource(sandbox, output):
 @pytest.mark.parametrize("body", [b"{", b"[]", b"[" * 100_000], ids=["malformed", "no review", "nested"])
 def test_a_webhook_refuses_what_is_no_review(sandbox, body):
     assert direct(sandbox, "POST", "/validate", body=body)[0] == 400
+
+
+def test_the_api_does_not_hold_up_the_deletion_of_a_namespace(sandbox):
+    name = new_namespace(sandbox)
+    sandbox.api.delete(NAMESPACES, "", name)
+    eventually(lambda: not sandbox.api.get(NAMESPACES, "", name), timeout=120, interval=0.25)
