@@ -1,0 +1,219 @@
+"""Every fault. Each begins, lasts a while, and returns once what it broke is running again."""
+
+import asyncio
+import collections
+import contextlib
+import functools
+import signal
+import time
+from asyncio import to_thread
+
+from redis import RedisError
+
+from gameyard.kube.client import ApiError
+from gameyard.kube.kinds import FLEETS
+from gameyard.planners.roster import SET
+from gameyard.resources import briefs
+from gameyard.settings import Settings
+from gameyard.store import backlog
+from tests.chaos import proxy, rest
+from tests.chaos.redis_pair import insist
+from tests.chaos.stage import CONTROL_PLANE, NAMESPACE, PATIENCE_SECONDS
+
+PAST_THE_LEASE = Settings().lease_seconds + 0.5
+WORKERS = ("worker", "allocation-worker")
+QUEUES = (backlog.CONTROL_QUEUE, backlog.ALLOCATION_QUEUE)
+# How long a fault waits for a write to catch a worker at.
+AMBUSH_SECONDS = 3
+GRACE_SECONDS = 60
+
+
+class Faults:
+    def __init__(self, stage, load, roles, complain):
+        self._stage, self._sandbox, self._load = stage, stage.sandbox, load
+        self._roles, self._complain = roles, complain
+        # Faults overlap, but two never handle the same process.
+        self._locks = collections.defaultdict(asyncio.Lock)
+        self.hits = collections.Counter()
+        bind = functools.partial
+        self.weighted = {
+            "SIGKILL of a replica": (4, bind(self._end, signal.SIGKILL, False)),
+            "SIGTERM of a replica": (2, bind(self._end, signal.SIGTERM, False)),
+            "SIGKILL of a whole role": (2, bind(self._end, signal.SIGKILL, True)),
+            "SIGTERM of a whole role": (1, bind(self._end, signal.SIGTERM, True)),
+            "SIGSTOP of a worker": (6, self._pause_worker),
+            "SIGSTOP of the active watcher": (3, self._pause_watcher),
+            "Redis flushed": (3, self._flush),
+            "Redis restarted empty": (1, self._restart_redis),
+            "Redis frozen": (1, self._freeze_redis),
+            "Redis out of memory": (2, self._starve_redis),
+            "Redis failed over to a lagging replica": (1, self._fail_over),
+            "API server restarted": (0.5, self._restart_api),
+            "API server slow": (3, bind(self._misbehave, proxy.SLOW)),
+            "API server answering 429": (2, bind(self._misbehave, proxy.THROTTLING)),
+            "API server answering 500": (2, bind(self._misbehave, proxy.FAILING)),
+            "API server dropping replies to stored writes": (3, bind(self._misbehave, proxy.LOSING_REPLIES)),
+            "API server expiring watches": (2, bind(self._misbehave, proxy.EXPIRING)),
+            "messages lost": (2, bind(self._intercept, 0, False)),
+            "messages doubled": (2, bind(self._intercept, 2, False)),
+            "messages delayed": (2, bind(self._intercept, 1, True)),
+            "a task that always raises": (1, self._poison),
+        }
+
+    def plan(self, random, count):
+        """Every kind comes once before any comes twice."""
+        kinds = list(self.weighted)
+        weights = [weight for weight, _ in self.weighted.values()]
+        return (random.sample(kinds, len(kinds)) + random.choices(kinds, weights, k=count))[:count]
+
+    async def inject(self, kind, random):
+        await self.weighted[kind][1](random)
+
+    async def revive(self):
+        """Complains of each process that ended by itself, and starts it again."""
+        for role in self._roles:
+            async with self._locks[role]:
+                await self._revive(role)
+
+    async def _revive(self, role):
+        for process in self._sandbox.processes[role]:
+            if not process.alive:
+                self._complain(f"{process.name} {process.fate} by itself: see {process.log}")
+                await to_thread(process.restart)
+
+    @contextlib.asynccontextmanager
+    async def _victim(self, role, random):
+        """A worker is caught with a write on its way, which arrives only after the block."""
+        await self._revive(role)
+        replicas = self._sandbox.processes[role]
+        victim = self._stage.active_watcher() if role == "watcher" else random.choice(replicas)
+        if role not in WORKERS:
+            yield victim
+            return
+        async with self._stage.proxy.holding_a_write(role, AMBUSH_SECONDS) as catch:
+            sender = await catch()
+            self.hits["workers caught at a write"] += sender is not None
+            yield victim if sender is None else replicas[sender]
+
+    async def _end(self, number, every, random):
+        role = random.choice([*self._roles, *CONTROL_PLANE, *WORKERS, "watcher"])
+        async with self._locks[role]:
+            async with self._victim(role, random) as victim:
+                victims = self._sandbox.processes[role] if every else [victim]
+                for process in victims:
+                    process.send(number)
+            await asyncio.gather(*map(self._replace, victims))
+
+    async def _replace(self, process):
+        if not await to_thread(process.wait, GRACE_SECONDS):
+            self._complain(f"{process.name} still ran {GRACE_SECONDS} s after SIGTERM")
+        await to_thread(process.restart)
+
+    async def _pause(self, role, random):
+        async with self._locks[role], self._victim(role, random) as victim:
+            victim.pause()
+            await asyncio.sleep(PAST_THE_LEASE + random.uniform(0, 3))
+            victim.resume()
+
+    async def _pause_worker(self, random):
+        await self._pause(random.choice(WORKERS), random)
+
+    async def _pause_watcher(self, random):
+        await self._pause("watcher", random)
+
+    @contextlib.asynccontextmanager
+    async def _master(self):
+        async with self._locks["redis"]:
+            yield await to_thread(self._sandbox.master)
+            await to_thread(self._sandbox.wait_for_pair)
+
+    async def _flush(self, _):
+        await to_thread(self._sandbox.on_master, lambda client: client.flushall())
+
+    async def _restart_redis(self, random):
+        async with self._master() as master:
+            await to_thread(self._sandbox.process("redis", master).kill)
+            await asyncio.sleep(random.uniform(0, 1))
+            await to_thread(self._sandbox.start_empty, master)
+
+    async def _freeze_redis(self, random):
+        async with self._master() as master:
+            self._sandbox.process("redis", master).pause()
+            await asyncio.sleep(random.uniform(1, 4))
+            self._sandbox.process("redis", master).resume()
+
+    async def _starve_redis(self, random):
+        async with self._master() as master:
+            limit = functools.partial(self._sandbox.members[master].config_set, "maxmemory")
+            await to_thread(insist, lambda: limit(1))
+            await asyncio.sleep(random.uniform(1, 3))
+            await to_thread(insist, lambda: limit(0))
+
+    async def _fail_over(self, random):
+        """Half the time the old master lives on, and serves its clients until Sentinel demotes it."""
+        sandbox, dies = self._sandbox, random.random() < 0.5
+        async with self._master() as master:
+            await to_thread(sandbox.cut_replication, 1 - master)
+            await asyncio.sleep(random.uniform(1, 2))
+            if dies:
+                await to_thread(sandbox.process("redis", master).kill)
+            await to_thread(sandbox.fail_over, 1 - master)
+            await to_thread(sandbox.mend_replication, 1 - master)
+            if dies:
+                await to_thread(sandbox.start_empty, master)
+
+    async def _restart_api(self, _):
+        async with self._locks["kube-apiserver"]:
+            await to_thread(self._sandbox.process("kube-apiserver").restart, wait=False)
+            # On a busy machine it can serve for minutes before /readyz says so.
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while not await self._api_serves():
+                    await asyncio.sleep(0.5)
+
+    async def _api_serves(self):
+        with contextlib.suppress(ApiError):
+            return await self._stage.kube.list(FLEETS, NAMESPACE)
+
+    async def _misbehave(self, mood, random):
+        with self._stage.proxy.being(mood):
+            await asyncio.sleep(random.uniform(0.2, 1) if mood == proxy.EXPIRING else random.uniform(1, 4))
+
+    async def _intercept(self, copies, late, random):
+        """Competes with the workers for the broker's messages, and puts back `copies` of each."""
+        deadline, held, seen = time.monotonic() + random.uniform(1, 3), [], set()
+
+        def steal():
+            with contextlib.suppress(RedisError):
+                client = self._sandbox.members[self._sandbox.master()]
+                while time.monotonic() < deadline:
+                    if not (popped := client.brpop(QUEUES, 0.2)):
+                        continue
+                    queue, message = popped
+                    if message in seen:
+                        client.lpush(queue, message)
+                        time.sleep(0.05)
+                    elif late:
+                        held.append(popped)
+                    elif copies:
+                        client.lpush(queue, *[message] * copies)
+                    seen.add(message)
+
+        await asyncio.gather(*(to_thread(steal) for _ in range(4)))
+        self.hits["messages intercepted"] += len(seen)
+        with contextlib.suppress(RedisError):
+            client = self._sandbox.members[await to_thread(self._sandbox.master)]
+            await to_thread(lambda: [client.lpush(queue, message) for queue, message in reversed(held)])
+
+    async def _poison(self, random):
+        """Messages that no worker can run, and a set whose every pass raises, as its memo has the wrong shape."""
+        on_master, memos = self._sandbox.on_master, "gameyard:work:memos"
+        await to_thread(rest.send_task, self._sandbox, "sync_sets", 7)
+        await to_thread(rest.send_task, self._sandbox, "no_such_task")
+        await to_thread(rest.send_task, self._sandbox, "resync")
+        lock = f"{SET} {random.choice(sorted(map(briefs.key_of, self._load.sets.values())))}"
+        # A failover could bring the memo back after its removal.
+        async with self._master():
+            for _ in range(6):
+                await to_thread(on_master, lambda client: client.hset(memos, lock, '{"pace": 7}'))
+                await asyncio.sleep(0.5)
+            await to_thread(on_master, lambda client: client.hdel(memos, lock))

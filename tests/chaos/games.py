@@ -1,0 +1,101 @@
+"""Plays each match with conditional writes, as a sidecar would, and records the causes that it gives."""
+
+import asyncio
+import contextlib
+import copy
+import time
+
+from gameyard.kube.client import ApiError
+from gameyard.kube.kinds import SERVERS
+from gameyard.resources import names, states, times
+from tests.support import state_of
+from tests.support.instant_nodes import is_deleting
+
+COUNTER = "seats"
+# Each request leaves an annotation of its own, and the game counts its increments in another.
+REQUEST_MARK, GAME_TALLY = "chaos.example/request-", "chaos.example/increments"
+TURN_SECONDS = 0.25
+MATCH_SECONDS = (1, 7)
+RESERVATION_SECONDS = 4
+
+
+def requests_on(server):
+    annotations = server["metadata"].get("annotations") or {}
+    return {name.removeprefix(REQUEST_MARK) for name in annotations if name.startswith(REQUEST_MARK)}
+
+
+def tally_of(server):
+    return int(server["metadata"]["annotations"].get(GAME_TALLY, 0))
+
+
+def version_id(server):
+    return server["metadata"]["uid"], server["metadata"]["resourceVersion"]
+
+
+class Games:
+    """A game acts only on versions that the observer has seen, so nothing that it does can hide an allocation."""
+
+    def __init__(self, stage, random):
+        self._kube, self._nodes, self._random = stage.kube, stage.nodes, random
+        self._ends_at = {}
+        self.winding_down = False
+        # The versions on which a game tried to end its match, and the servers whose Pod was made to fail.
+        self.ended_on, self.doomed = set(), set()
+        self.increments = 0
+
+    async def play(self):
+        while True:
+            await asyncio.sleep(TURN_SECONDS)
+            self._ends_at = {uid: at for uid, at in self._ends_at.items() if uid in self._nodes.servers}
+            await asyncio.gather(*map(self._turn, list(self._nodes.servers.values())))
+
+    async def _turn(self, server):
+        uid, chance = server["metadata"]["uid"], self._random.random()
+        pod = self._nodes.pod_of.get(uid)
+        if not pod or is_deleting(pod) or is_deleting(server) or uid in self.doomed:
+            return
+        with contextlib.suppress(ApiError):
+            if state_of(server) == names.ALLOCATED:
+                ends_at = self._ends_at.setdefault(uid, time.monotonic() + self._random.uniform(*MATCH_SECONDS))
+                if self.winding_down or time.monotonic() > ends_at:
+                    await self._end(server, pod, chance)
+                elif chance < 0.15:
+                    await self._increment(server)
+            elif state_of(server) == names.READY and chance < 0.01 and not self.winding_down:
+                await self._reserve(server)
+
+    async def _write(self, server):
+        await self._kube.call("PUT", SERVERS.path(*map(server["metadata"].get, ("namespace", "name"))), server)
+
+    async def _increment(self, server):
+        server = copy.deepcopy(server)
+        counter = server["status"]["counters"][COUNTER]
+        if counter["count"] < counter["capacity"]:
+            counter["count"] += 1
+            server["metadata"]["annotations"][GAME_TALLY] = str(tally_of(server) + 1)
+            await self._write(server)
+            self.increments += 1
+
+    async def _reserve(self, server):
+        server = copy.deepcopy(server)
+        states.move(server, names.RESERVED, time.time())
+        server["status"]["reservedUntil"] = times.stamp(time.time() + RESERVATION_SECONDS)
+        await self._write(server)
+
+    async def _end(self, server, pod, chance):
+        uid = server["metadata"]["uid"]
+        if chance < 0.15:
+            self.doomed.add(uid)
+            await (self._nodes.remove(pod) if chance < 0.07 else self._nodes.set_status(pod, phase="Failed"))
+            return
+        self.ended_on.add(version_id(server))
+        server = copy.deepcopy(server)
+        if chance < 0.45:
+            states.move(server, names.READY, time.time())
+            server["status"]["counters"][COUNTER]["count"] = 0
+            for name in [GAME_TALLY, *(REQUEST_MARK + request for request in requests_on(server))]:
+                server["metadata"]["annotations"].pop(name, None)
+        else:
+            states.move(server, names.SHUTDOWN, time.time(), reason="GameShutdown")
+        await self._write(server)
+        del self._ends_at[uid]

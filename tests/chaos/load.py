@@ -1,0 +1,131 @@
+"""The fleets, the operator who scales and rolls them, and the matchmakers who allocate from them."""
+
+import asyncio
+import collections
+import contextlib
+import itertools
+
+import aiohttp
+
+from gameyard.kube.client import ApiError
+from gameyard.kube.kinds import ALLOCATIONS, AUTOSCALERS, FLEETS, SERVERS, SETS
+from gameyard.resources import briefs, names
+from tests import support
+from tests.chaos.games import COUNTER, REQUEST_MARK
+from tests.chaos.stage import NAMESPACE
+from tests.support.instant_nodes import is_deleting
+
+# One keeps its size, one is scaled and rolled, and one is autoscaled and seats several requests on a server.
+STEADY, ROLLING, SHARED = "steady", "rolling", "shared"
+MOST_REPLICAS, SURGE, SEATS = 10, 2, 6
+KEYED = "keyed"
+KEYED_ATTEMPTS = 6
+
+
+async def ask(stage, url, fleet, annotations=None):
+    """One call to an allocator, or with no URL to the aggregated API. Returns the server's name, or None."""
+    selector = {"matchLabels": {names.FLEET_LABEL: fleet}, "counters": {COUNTER: {"minAvailable": 1}}}
+    selectors = [{**selector, "gameServerState": names.ALLOCATED}, selector] if fleet == SHARED else [selector]
+    spec = {"metadata": {"annotations": annotations or {}}, "counters": {COUNTER: {"action": "Increment", "amount": 1}}}
+    with contextlib.suppress(ApiError, aiohttp.ClientError, OSError):
+        if not url:
+            manifest = support.allocation(selectors=selectors, **spec)
+            answer = await stage.kube.call("POST", ALLOCATIONS.path(NAMESPACE), manifest, retry=False)
+            return answer["status"].get("gameServerName") or None
+        body = {"namespace": NAMESPACE, "gameServerSelectors": selectors, **spec}
+        async with stage.http.post(f"{url}/gameserverallocation", json=body, headers={"Grpc-Timeout": "4S"}) as reply:
+            assert reply.status in (200, 429, 503, 504), await reply.text()
+            return (await reply.json()).get("gameServerName")
+    return None
+
+
+def counted_fleet(name, replicas, seats=SEATS, **spec):
+    return support.fleet(name, replicas, server_spec={"counters": {COUNTER: {"count": 0, "capacity": seats}}}, **spec)
+
+
+class Load:
+    def __init__(self, stage, random, pause):
+        """`pause` is the mean time between one matchmaker's requests."""
+        self._stage, self._random, self._pause = stage, random, pause
+        self._serial = itertools.count()
+        self._fronts = stage.sandbox.listeners.allocators * 2 + [None] * ("extensions" in stage.sandbox.processes)
+        self.fleets, self.sets = stage.view(FLEETS), stage.view(SETS)
+        # Each (request, server) that a caller was told.
+        self.answers = set()
+        self.counts = collections.Counter()
+
+    async def create_fleets(self):
+        strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": SURGE, "maxUnavailable": "25%"}}
+        for name, replicas in ((STEADY, MOST_REPLICAS), (ROLLING, MOST_REPLICAS), (SHARED, 2)):
+            await self._stage.create(FLEETS, counted_fleet(name, replicas, strategy=strategy))
+        sync = {"type": "FixedInterval", "fixedInterval": {"seconds": 2}}
+        await self._stage.create(AUTOSCALERS, support.autoscaler(SHARED, 2, MOST_REPLICAS, sync=sync))
+
+    @contextlib.asynccontextmanager
+    async def running(self):
+        """Calls that are open at the end are left to finish."""
+        stopping = asyncio.Event()
+
+        async def repeat(act, pause):
+            while not stopping.is_set():
+                await act()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(stopping.wait(), self._random.uniform(0, 2 * pause))
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(repeat(self._operate, 2 * self._pause))
+            for fleet in (STEADY, ROLLING, SHARED) * 2:
+                group.create_task(repeat(lambda fleet=fleet: self._match(fleet, stopping), self._pause))
+            yield
+            stopping.set()
+
+    async def _operate(self):
+        with contextlib.suppress(ApiError):
+            if self._random.random() < 0.25:
+                build = {"metadata": {"labels": {"build": str(self._random.randrange(4))}}}
+                await self._stage.edit_fleet(ROLLING, template=build)
+                self.counts["template changes"] += 1
+            else:
+                await self._stage.edit_fleet(ROLLING, replicas=self._random.choice([0, 3, 6, *[MOST_REPLICAS] * 3]))
+                self.counts["scalings"] += 1
+
+    async def _match(self, fleet, stopping):
+        keyed = self._random.random() < 0.5
+        request = f"{KEYED if keyed else 'plain'}-{next(self._serial)}"
+        annotations = {REQUEST_MARK + request: ""}
+        if self._random.random() < 0.2:
+            annotations[names.WAIT_SECONDS] = "2"
+        if not keyed:
+            await self._attempt(fleet, request, annotations)
+            return
+        # A key is sent again after a failure, sometimes after a success, and sometimes twice at once.
+        annotations[names.IDEMPOTENCY_KEY] = request
+        for _ in range(KEYED_ATTEMPTS):
+            copies = range(self._random.choice([1, 1, 2]))
+            served = await asyncio.gather(*(self._attempt(fleet, request, annotations) for _ in copies))
+            if stopping.is_set() or (any(served) and self._random.random() < 0.7):
+                return
+            await asyncio.sleep(self._random.uniform(0, self._pause))
+
+    async def _attempt(self, fleet, request, annotations):
+        server = await ask(self._stage, self._random.choice(self._fronts), fleet, annotations)
+        self.counts["calls served" if server else "calls turned away"] += 1
+        if server:
+            self.answers.add((request, server))
+        return server
+
+    async def collect_garbage(self):
+        """Kubernetes' garbage collector, for a server whose create was held up until its set had gone."""
+        while True:
+            await asyncio.sleep(1)
+            for server in list(self._stage.nodes.servers.values()):
+                if briefs.controller_uid(server, SETS.name) not in self.sets and not is_deleting(server):
+                    with contextlib.suppress(ApiError):
+                        await self._collect(server)
+
+    async def _collect(self, server):
+        [owner] = server["metadata"]["ownerReferences"]
+        live = await self._stage.kube.get(SETS, NAMESPACE, owner["name"])
+        if not live or live["metadata"]["uid"] != owner["uid"]:
+            options = {"preconditions": {"uid": server["metadata"]["uid"]}}
+            await self._stage.nodes.write("DELETE", SERVERS, server, options)

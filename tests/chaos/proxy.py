@@ -1,0 +1,165 @@
+"""Stands between the roles and the API server, and misbehaves on request."""
+
+import asyncio
+import collections
+import contextlib
+import random
+import socket
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from yarl import URL
+
+from workers.sandbox import LOOPBACK
+
+SLOW, THROTTLING, FAILING, LOSING_REPLIES, EXPIRING = "slow", "throttling", "failing", "losing replies", "expiring"
+LONGEST_DELAY_SECONDS = 3
+SHARE_AFFECTED = 0.5
+
+_FORWARDED = ("Authorization", "Content-Type", "Accept")
+_EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired", "message": "too old"}}
+
+
+def _refusal(status, **headers):
+    return web.json_response({"kind": "Status", "code": status, "message": "injected"}, status=status, headers=headers)
+
+
+def _hang_up(request):
+    if request.transport:
+        request.transport.abort()
+    return web.Response()
+
+
+class Proxy:
+    """Each replica has a path prefix of its own, so the sender of every request is known."""
+
+    def __init__(self, seed):
+        self._random = random.Random(seed)
+        self._socket = socket.create_server((LOOPBACK, 0))
+        self._replicas, self._moods = collections.Counter(), collections.Counter()
+        self._traps, self._watches = [], set()
+        # How many requests or watches each mood has affected.
+        self.hits = collections.Counter()
+
+    def route(self, sandbox, role):
+        self._upstream = sandbox.api.credentials
+        self._replicas[role] += 1
+        return f"http://{LOOPBACK}:{self._socket.getsockname()[1]}/{role}/{self._replicas[role] - 1}"
+
+    async def __aenter__(self):
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(),
+            skip_auto_headers=["Accept-Encoding"],
+        )
+        self._runner = web.ServerRunner(web.Server(self._serve, access_log=None), shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.SockSite(self._runner, self._socket).start()
+        return self
+
+    async def __aexit__(self, *_):
+        await self._http.close()
+        await self._runner.cleanup()
+
+    @contextlib.contextmanager
+    def being(self, mood):
+        self._moods[mood] += 1
+        if mood == EXPIRING:
+            for watch in self._watches:
+                watch.cancel()
+        try:
+            yield
+        finally:
+            self._moods[mood] -= 1
+
+    @contextlib.asynccontextmanager
+    async def holding_a_write(self, role, patience, resource=""):
+        """Holds the role's next write until the block ends. Yields a function that awaits its sender, or None."""
+        caught, released = asyncio.get_running_loop().create_future(), asyncio.Event()
+        trap = (role, resource, caught, released)
+        self._traps.append(trap)
+
+        async def catch():
+            await asyncio.wait([caught], timeout=patience)
+            return None if caught.cancel() else caught.result()
+
+        try:
+            yield catch
+        finally:
+            self._traps.remove(trap)
+            released.set()
+
+    def _strikes(self, mood, share=SHARE_AFFECTED):
+        struck = bool(self._moods[mood]) and self._random.random() < share
+        self.hits[mood] += struck
+        return struck
+
+    async def _dawdle(self):
+        if self._strikes(SLOW):
+            await asyncio.sleep(self._random.uniform(0, LONGEST_DELAY_SECONDS))
+
+    async def _spring_traps(self, role, replica, path):
+        for wanted, resource, caught, released in self._traps:
+            if wanted == role and resource in path and "/events" not in path and not caught.done():
+                caught.set_result(replica)
+                await released.wait()
+                return
+
+    async def _serve(self, request):
+        _, role, replica, path = request.raw_path.split("/", 3)
+        try:
+            return await self._relay(request, role, int(replica), path)
+        except (aiohttp.ClientError, OSError):
+            return _hang_up(request)
+
+    async def _relay(self, request, role, replica, path):
+        """A request that has arrived is passed on even if its sender has died since, as a network would."""
+        body, is_write = await request.read(), request.method != "GET"
+        if is_write:
+            await self._spring_traps(role, replica, path)
+        await self._dawdle()
+        if self._strikes(THROTTLING):
+            return _refusal(429, **{"Retry-After": "1"})
+        if self._strikes(FAILING, SHARE_AFFECTED / 2):
+            return _refusal(500)
+        if self._http.closed:
+            return _hang_up(request)
+        headers = {name: request.headers[name] for name in _FORWARDED if name in request.headers}
+        url = URL(f"{self._upstream.server}/{path}", encoded=True)
+        async with self._http.request(request.method, url, data=body, headers=headers, ssl=self._upstream.tls) as reply:
+            if reply.ok and "watch" in request.query:
+                return await self._stream(request, reply)
+            answer = await reply.read()
+        if is_write and reply.ok and self._strikes(LOSING_REPLIES):
+            return _hang_up(request)
+        # A 500 does not say that nothing was stored.
+        if self._strikes(FAILING, SHARE_AFFECTED / 2):
+            return _refusal(500)
+        await self._dawdle()
+        headers = {name: reply.headers[name] for name in ("Content-Type", "Retry-After") if name in reply.headers}
+        return web.Response(status=reply.status, body=answer, headers=headers)
+
+    async def _stream(self, request, reply):
+        stream = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await stream.prepare(request)
+
+        async def copy():
+            unfinished = b""
+            async for chunk in reply.content.iter_any():
+                lines, newline, unfinished = (unfinished + chunk).rpartition(b"\n")
+                await self._dawdle()
+                await stream.write(lines + newline)
+
+        copying = asyncio.create_task(copy())
+        self._watches.add(copying)
+        if self._moods[EXPIRING]:
+            copying.cancel()
+        await asyncio.wait([copying])
+        self._watches.remove(copying)
+        if copying.cancelled():
+            self.hits[EXPIRING] += 1
+            await stream.write(msgspec.json.encode(_EXPIRED) + b"\n")
+        else:
+            copying.result()
+        return stream
