@@ -1,4 +1,4 @@
-"""Beat's scheduler: the tick ten times a second, and the resync task."""
+"""Beat's scheduler: the tick, and the resync task."""
 
 import logging
 import time
@@ -13,7 +13,7 @@ from gameyard.store import backlog, connection
 from gameyard.store.overview import Lookout
 from tasks.application import PREFIX, send, settings
 
-TICK_SECONDS = 0.1
+TICK_SECONDS, IDLE_TICK_SECONDS = 0.1, 0.3
 STUCK_SECONDS = 60
 _RESYNC_SENT = "gameyard:resync"
 
@@ -38,15 +38,15 @@ class Scheduler(celery.beat.Scheduler):  # type: ignore[misc]
     def tick(self, *args: Any, **kwargs: Any) -> float:
         self._ticked_at = time.monotonic()
         try:
-            self._backlog.tick()
+            busy = self._backlog.tick()
         except RedisError as error:
             if self._reachable:
                 log.warning("Redis is out of reach", extra={"error": str(error)})
             self._reachable = False
-        else:
-            self._reachable = True
-            super().tick(*args, **kwargs)
-        return TICK_SECONDS
+            return IDLE_TICK_SECONDS
+        self._reachable = True
+        super().tick(*args, **kwargs)
+        return TICK_SECONDS if busy else IDLE_TICK_SECONDS
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
         """Of all the beats, the first in each period sends the task."""

@@ -143,5 +143,5 @@ def resync(task: Any) -> str:
 
 @_task("tick")
 def tick(task: Any) -> None:
-    """Returns dead workers' keys and due timers to the queue. Beat does this ten times a second."""
+    """Returns dead workers' keys and due timers to the queue. Beat does this several times a second."""
     runner(settings).context.backlog.tick()

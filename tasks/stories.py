@@ -4,8 +4,10 @@ Celery's own task events would show every idle pass, and every argument with use
 send none, and one that did something sends a single event when it ends.
 """
 
+import collections
 import contextlib
 import logging
+import threading
 import time
 from typing import Any
 
@@ -13,11 +15,16 @@ from celery import signals
 from kombu.exceptions import KombuError
 from redis import RedisError
 
+from gameyard import Obj
 from tasks.application import app
 
 TEXT_LIMIT = 8000
+# Events go together and a little later, so that they cost a waiting player nothing.
+GATHER_SECONDS = 0.5
 
 log = logging.getLogger("gameyard.tasks")
+_untold: collections.deque[tuple[str, Obj]] = collections.deque()
+_sending = threading.Lock()
 
 
 def tell(
@@ -25,21 +32,21 @@ def tell(
 ) -> None:
     log.info(task.name, extra={"subjects": subjects, "result": str(failure) if failure else result})
     ending = {"exception": repr(failure)} if failure else {"result": repr(result)[:TEXT_LIMIT]}
-    with (
-        contextlib.suppress(KombuError, RedisError, OSError),
-        app.events.default_dispatcher(task.request.hostname) as events,
-    ):
-        events.send(
-            "task-failed" if failure else "task-succeeded",
-            uuid=task.request.id,
-            name=task.name,
-            args=repr(subjects)[:TEXT_LIMIT],
-            kwargs="{}",
-            received=started,
-            started=started,
-            runtime=time.time() - started,
-            **ending,
-        )
+    fields = {"uuid": task.request.id, "name": task.name, "args": repr(subjects)[:TEXT_LIMIT], "kwargs": "{}"}
+    timing = {"received": started, "started": started, "timestamp": time.time(), "runtime": time.time() - started}
+    _untold.append(("task-failed" if failure else "task-succeeded", fields | timing | ending))
+    if _sending.acquire(blocking=False):
+        threading.Timer(GATHER_SECONDS, _send, [task.request.hostname]).start()
+
+
+def _send(hostname: str) -> None:
+    _sending.release()
+    stories = [_untold.popleft() for _ in range(len(_untold))]
+    with contextlib.suppress(KombuError, RedisError, OSError), app.producer_or_acquire() as producer:
+        events = app.events.Dispatcher(producer.connection, hostname, buffer_group={"task"}, buffer_limit=100)
+        for kind, fields in stories:
+            events.send(kind, **fields)
+        events.flush()
 
 
 def tell_failure(sender: Any, exception: Exception, **_: object) -> None:

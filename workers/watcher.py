@@ -27,10 +27,9 @@ from gameyard.store.backlog import Backlog
 from gameyard.store.mirror import Entry, LeaseLostError, NotWholeError, WatchedMirror
 from tasks.application import configure_logs, send, settings
 
-STANDBY_SECONDS = 0.1
 RETRY_SECONDS = 0.25
-# A lone event is stored at once. Those that follow within this time are stored together.
-PACE_SECONDS = 0.01
+# A lone event is stored at once. After a store the watcher rests for each event in it, so that a flood is batched.
+REST_PER_EVENT_SECONDS, LONGEST_REST_SECONDS = 0.005, 0.05
 STUCK_SECONDS = 60
 
 WATCHED: dict[str, Kind] = {
@@ -70,18 +69,17 @@ class Watcher:
                     if self.active:
                         log.warning("Standing by", extra={"error": repr(lost.exceptions[0])})
                 self.active, self.alive_at = False, time.monotonic()
-                await asyncio.sleep(STANDBY_SECONDS)
+                await asyncio.sleep(RETRY_SECONDS)
         finally:
             with contextlib.suppress(RedisError):
                 self._mirror.resign()
 
     async def _stand_by(self) -> None:
         while not self._mirror.take_lead():
-            if time.monotonic() - self.alive_at > 1:
-                self.alive_at = time.monotonic()
-                with contextlib.suppress(NotWholeError):
-                    self._mirror.refresh()
-            await asyncio.sleep(STANDBY_SECONDS)
+            self.alive_at = time.monotonic()
+            with contextlib.suppress(NotWholeError):
+                self._mirror.refresh()
+            await asyncio.to_thread(self._mirror.await_vacancy)
 
     async def _lead(self) -> None:
         self.active, self._entries, self._positions = True, {}, {}
@@ -103,8 +101,9 @@ class Watcher:
                 group.create_task(self._watch(table, version))
             while True:
                 await self._arrived.wait()
+                rest = min(len(self._entries) * REST_PER_EVENT_SECONDS, LONGEST_REST_SECONDS)
                 self._store()
-                await asyncio.sleep(PACE_SECONDS)
+                await asyncio.sleep(rest)
 
     async def _hold_lease(self) -> None:
         while True:

@@ -13,7 +13,7 @@ from gameyard.cloud import Cloud
 from gameyard.cloud.detect import detect
 from gameyard.control.events import Events
 from gameyard.kube import kinds
-from gameyard.kube.client import ApiError, Kube
+from gameyard.kube.client import METADATA_ONLY, ApiError, Kube
 from gameyard.planners import ports, work
 from gameyard.planners.roster import AUTOSCALER, FLEET, SERVER, SET, Roster
 from gameyard.resources import briefs
@@ -94,13 +94,16 @@ class Context:
             raise ApiError(409, f"{server.key} has changed")
         return obj
 
-    async def update(self, table: str, obj: Obj, subresource: str = "") -> Obj:
-        if table == SERVER and briefs.controller_uid(obj, "GameServerSet"):
+    async def update(self, table: str, obj: Obj, subresource: str = "") -> None:
+        if table != SERVER:
+            self.mirror.note(table, await self.kube.update(_KINDS[table], obj, subresource))
+            return
+        if briefs.controller_uid(obj, "GameServerSet"):
             # Nobody applies a set's servers, and tracking their fields' managers slows each write by a third.
             obj["metadata"]["managedFields"] = [{}]
-        stored = await self.kube.update(_KINDS[table], obj, subresource)
-        self.mirror.note(table, stored)
-        return stored
+        # Metadata alone is a cheaper reply. The watch brings whatever else admission may have changed.
+        reply = await self.kube.update(kinds.SERVERS, obj, accept=METADATA_ONLY)
+        self.mirror.note(SERVER, {**obj, "metadata": reply["metadata"]})
 
     async def delete_server(self, server: Server) -> None:
         """Refused if anything has changed the server since its brief, an allocation above all."""

@@ -1,65 +1,25 @@
 """Kubernetes calls on plain dicts, with short retries. Long waits belong to timers."""
 
 import builtins
-import contextlib
-import ssl
-from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple, Self
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Self
 from urllib.parse import urlencode
 
-import aiohttp
-import msgspec
 import tenacity
-from yarl import URL
 
-from gameyard import VERSION, Obj
+from gameyard import Obj
 from gameyard.kube.kinds import Kind
+from gameyard.kube.transport import CALL_SECONDS, JSON, ApiError, Credentials, Transport
 
-CONNECTIONS = 32
+__all__ = ["JSON", "MERGE_PATCH", "METADATA_ONLY", "ApiError", "Credentials", "Kube"]
+
 PAGE = 500
 RETRY_SECONDS = 5.0
-# The server ends each watch after this long, so a longer silence is a dead connection.
-WATCH_SECONDS = 70
-WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=WATCH_SECONDS + 10)
 
-JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 _backoff = tenacity.wait_random_exponential(multiplier=0.05, max=1)
-
-
-class Credentials(NamedTuple):
-    server: str
-    tls: ssl.SSLContext
-    authorization: Callable[[], str | None]
-    server_name: str | None = None
-
-
-class ApiError(Exception):
-    """A refusal, or with status 0 a call that got no answer."""
-
-    def __init__(self, status: int, message: str, reason: str = "", retry_after: float = 0, subject: str = "") -> None:
-        super().__init__(message)
-        self.status, self.message, self.reason, self.retry_after = status, message, reason, retry_after
-        self.subject = subject
-
-    @property
-    def transient(self) -> bool:
-        return self.status in (0, 429) or self.status >= 500
-
-    @property
-    def stale(self) -> bool:
-        """The object changed or went after the caller read it."""
-        return self.status in (404, 409)
-
-
-def _refusal(reply: aiohttp.ClientResponse, body: bytes) -> ApiError:
-    status = msgspec.json.decode(body) if reply.content_type == JSON and body else {}
-    message = status.get("message") or f"{reply.status} {body[:200].decode(errors='replace')}"
-    after = reply.headers.get("Retry-After", "")
-    subject = (status.get("details") or {}).get("name", "")
-    return ApiError(reply.status, message, status.get("reason", ""), float(after) if after.isdigit() else 0, subject)
 
 
 def _pause(state: tenacity.RetryCallState) -> float:
@@ -67,18 +27,19 @@ def _pause(state: tenacity.RetryCallState) -> float:
     return max(_backoff(state), error.retry_after if isinstance(error, ApiError) else 0)
 
 
+_RETRYING = tenacity.AsyncRetrying(
+    retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.transient),
+    wait=_pause,
+    stop=tenacity.stop_before_delay(RETRY_SECONDS),
+    reraise=True,
+)
+
+
 class Kube:
-    """Make it inside the event loop that will use it."""
+    """For one event loop."""
 
     def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=credentials.tls, limit=CONNECTIONS, keepalive_timeout=80),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": f"gameyard/{VERSION}"},
-            skip_auto_headers=["Accept-Encoding"],
-            read_bufsize=1 << 20,
-        )
+        self._transport = Transport(credentials)
 
     async def __aenter__(self) -> Self:
         return self
@@ -87,25 +48,7 @@ class Kube:
         await self.close()
 
     async def close(self) -> None:
-        await self._http.close()
-
-    @contextlib.asynccontextmanager
-    async def _open(
-        self, method: str, path: str, data: bytes | None, headers: dict[str, str], timeout: aiohttp.ClientTimeout
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        server, _, authorization, server_name = self._credentials
-        if header := authorization():
-            headers["Authorization"] = header
-        url = URL(server + path, encoded=True)
-        try:
-            async with self._http.request(
-                method, url, data=data, headers=headers, timeout=timeout, server_hostname=server_name
-            ) as reply:
-                if reply.status >= 300:
-                    raise _refusal(reply, await reply.read())
-                yield reply
-        except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(0, f"the Kubernetes API did not answer: {str(error) or 'timed out'}") from error
+        self._transport.close()
 
     async def call(
         self,
@@ -116,26 +59,24 @@ class Kube:
         content_type: str = JSON,
         accept: str = JSON,
         retry: bool = True,
-        timeout: float = 15,
+        timeout: float = CALL_SECONDS,
     ) -> Obj:
         """A retry may repeat a write that was stored, so writes need a name or a precondition."""
-        data = None if body is None else msgspec.json.encode(body)
+        request = (method, path, body, content_type, accept, timeout)
+        # The first try is made outside tenacity, which costs about as much as the call itself.
+        try:
+            return await self._transport.call(*request)
+        except ApiError as error:
+            if not retry or not error.transient or isinstance(error.__cause__, TimeoutError):
+                raise
+            failures = [error]
 
         async def attempt() -> Obj:
-            headers = {"Content-Type": content_type, "Accept": accept}
-            async with self._open(method, path, data, headers, aiohttp.ClientTimeout(total=timeout)) as reply:
-                answer: Obj = msgspec.json.decode(await reply.read())
-                return answer
+            if failures:
+                raise failures.pop()
+            return await self._transport.call(*request)
 
-        if not retry:
-            return await attempt()
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.transient),
-            wait=_pause,
-            stop=tenacity.stop_before_delay(RETRY_SECONDS),
-            reraise=True,
-        )
-        return await retrying(attempt)
+        return await _RETRYING.copy()(attempt)
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Obj | None:
         try:
@@ -178,17 +119,5 @@ class Kube:
         options = {"preconditions": {"uid": uid, "resourceVersion": version}, "propagationPolicy": "Background"}
         return await self.call("DELETE", kind.path(namespace, name), options, accept=accept)
 
-    async def watch(self, kind: Kind, namespace: str, version: str, **query: str) -> AsyncIterator[builtins.list[Obj]]:
-        """Yields the events that arrived together, until the server ends the watch. Raises 410 for an old version."""
-        query = {"watch": "1", "allowWatchBookmarks": "true", "resourceVersion": version, **query}
-        query["timeoutSeconds"] = str(WATCH_SECONDS)
-        decoder, unfinished = msgspec.json.Decoder(), b""
-        async with self._open("GET", f"{kind.path(namespace)}?{urlencode(query)}", None, {}, WATCH_TIMEOUT) as reply:
-            async for chunk in reply.content.iter_any():
-                lines, _, unfinished = (unfinished + chunk).rpartition(b"\n")
-                events = decoder.decode_lines(lines)
-                failure = events.pop()["object"] if events and events[-1]["type"] == "ERROR" else None
-                if events:
-                    yield events
-                if failure:
-                    raise ApiError(failure["code"], failure.get("message", ""), failure.get("reason", ""))
+    def watch(self, kind: Kind, namespace: str, version: str, **query: str) -> AsyncGenerator[builtins.list[Obj]]:
+        return self._transport.watch(f"{kind.path(namespace)}?{urlencode({'resourceVersion': version, **query})}")

@@ -3,10 +3,11 @@
 import os
 import ssl
 
+import cachetools.func
 from kubernetes import config
 from kubernetes.client import Configuration
 
-from gameyard.kube.client import Credentials
+from gameyard.kube.transport import Credentials
 
 
 class NoClusterError(SystemExit):
@@ -33,8 +34,9 @@ def discover(kubeconfig: str | None = None, context: str | None = None) -> Crede
     if found.cert_file:
         tls.load_cert_chain(found.cert_file, found.key_file)
 
+    # The client's hook renews a token minutes before it expires, and is too slow to run for every call.
+    @cachetools.func.ttl_cache(ttl=10)
     def authorization() -> str | None:
-        # Asking each time runs the client's hook, which rereads a rotated token.
         header: str | None = found.get_api_key_with_prefix("BearerToken", alias="authorization")
         return header
 

@@ -152,7 +152,9 @@ def of_server(server: Obj) -> Server:
 
 def _pod_ending(pod: Obj) -> Ending | None:
     status, annotations = pod.get("status") or {}, pod["metadata"].get("annotations") or {}
-    game = next((c for c in status.get("containerStatuses") or () if c["name"] == annotations.get(names.CONTAINER)), {})
+    game: Obj = next(
+        (c for c in status.get("containerStatuses") or () if c["name"] == annotations.get(names.CONTAINER)), {}
+    )
     exited = (game.get("state") or {}).get("terminated")
     phase, restart = status.get("phase"), pod["spec"].get("restartPolicy")
     finished = phase in ("Succeeded", "Failed") or (

@@ -136,7 +136,9 @@ function api.tick()
     call('ZREM', TIMERS, timer)
     enqueue(string.match(timer, '^(%S+) (.*)$'))
   end
-  return summons(true)
+  local busy = call('EXISTS', BATCHES) + call('ZCOUNT', TIMERS, 0, time + 500)
+  for work in pairs(WORK) do busy = busy + call('EXISTS', pending_of(work)) end
+  return {busy, summons(true)}
 end
 
 -- Drops the memos and timers of objects that are gone.

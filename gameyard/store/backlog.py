@@ -78,9 +78,11 @@ class Backlog:
         messages = self._run("finish", batch.kind, batch.token, msgspec.json.encode(changed), *_flat(delays))
         send_all(self._send, messages)
 
-    def tick(self) -> None:
-        """Returns dead leases and due timers to the queue, and repeats lost messages."""
-        send_all(self._send, self._run("tick"))
+    def tick(self) -> bool:
+        """Returns dead leases and due timers to the queue, and repeats lost messages. Says whether work is near."""
+        busy, messages = self._run("tick")
+        send_all(self._send, messages)
+        return bool(busy)
 
     def drop_off(self, parcel: str, content: bytes) -> None:
         """Leaves something for a later pass, on whichever worker that runs."""

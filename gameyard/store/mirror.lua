@@ -26,13 +26,15 @@ local function apply(first, may_insert)
   for i = first, #ARGV, 4 do
     local id, version, brief, object = ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]
     local stored = call('HGET', VERSIONS, id)
-    if (stored and not older(version, stored)) or (not stored and may_insert and brief ~= '') then
+    -- At one version, what the watcher saw outranks what a worker thinks it wrote.
+    local is_news = stored and (older(stored, version) or (version == stored and (may_insert or brief == '')))
+    if is_news or (not stored and may_insert and brief ~= '') then
       if brief == '' then
         call('HDEL', BRIEFS, id); call('HDEL', VERSIONS, id); call('HDEL', OBJECTS, id)
         log(id)
       else
         if version ~= stored then call('HSET', VERSIONS, id, version) end
-        if object ~= '' and version ~= stored then call('HSET', OBJECTS, id, object) end
+        if object ~= '' then call('HSET', OBJECTS, id, object) end
         if call('HGET', BRIEFS, id) ~= brief then
           call('HSET', BRIEFS, id, brief)
           log(id)
@@ -80,7 +82,10 @@ function api.lead()
 end
 
 function api.resign()
-  if call('GET', WATCHER) == ARGV[2] then call('DEL', WATCHER) end
+  if call('GET', WATCHER) ~= ARGV[2] then return end
+  call('DEL', WATCHER)
+  -- One for each standby, since a standby that is stopping too may take one with it.
+  call('RPUSH', WATCHER .. ':resigned', 1, 1, 1, 1); call('PEXPIRE', WATCHER .. ':resigned', 1000)
 end
 
 -- The watcher's writes, refused once it has lost its lease. Arguments: token, epoch, cursor, positions, entries.

@@ -13,6 +13,8 @@ from gameyard.planners.roster import AUTOSCALER, FLEET, NODE, POD, QUOTA, SERVER
 from gameyard.resources import briefs
 from gameyard.store import connection
 
+VACANCY_POLL_SECONDS = 0.5
+
 Change = tuple[str, str, Any, Any]
 
 _encode = msgspec.json.Encoder().encode
@@ -119,6 +121,7 @@ class WatchedMirror(Mirror):
 
     def __init__(self, client: redis.Redis, lease_seconds: float) -> None:
         super().__init__(client)
+        self._client = client
         self._token, self._lease_ms = secrets.token_hex(8), int(lease_seconds * 1000)
 
     def take_lead(self) -> bool:
@@ -127,6 +130,10 @@ class WatchedMirror(Mirror):
     def keep_lead(self) -> None:
         if not self._run("lead", self._token, self._lease_ms, "keep"):
             raise LeaseLostError
+
+    def await_vacancy(self) -> None:
+        """Blocks until the active watcher resigns, or briefly. Any thread may call it."""
+        self._client.blpop(["gameyard:watcher:resigned"], VACANCY_POLL_SECONDS)
 
     def resign(self) -> None:
         self._run("resign", self._token)

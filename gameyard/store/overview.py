@@ -12,7 +12,7 @@ from gameyard.explain.overview import ALLOCATION_WORKER, ROLES, WORKER, Lane, Ov
 from gameyard.settings import Settings
 from gameyard.store import backlog, connection
 
-ANNOUNCE_SECONDS = 1
+ANNOUNCE_SECONDS = 2
 SILENT_SECONDS = 6
 ROLE_OF_QUEUE = {backlog.CONTROL_QUEUE: WORKER, backlog.ALLOCATION_QUEUE: ALLOCATION_WORKER}
 

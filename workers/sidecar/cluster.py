@@ -11,8 +11,8 @@ from urllib.parse import urlencode
 
 from gameyard import Obj
 from gameyard.kube.kinds import EVENTS, SERVERS
+from gameyard.kube.transport import Credentials, Transport
 from gameyard.resources import names, times
-from workers.sidecar.http_client import Api, CallFailed
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -28,7 +28,7 @@ def _trusting(*, cafile: Path | None = None, cadata: str | None = None) -> ssl.S
     return tls
 
 
-def connect(kubeconfig: str) -> Api:
+def find_credentials(kubeconfig: str) -> Credentials:
     """The official client would double the sidecar's size, so it is loaded only for a user without a token."""
     if kubeconfig:
         return _of_token_user(Path(kubeconfig)) or _of_any_user(kubeconfig)
@@ -36,10 +36,10 @@ def connect(kubeconfig: str) -> Api:
         raise SystemExit("The sidecar is not in a Pod. Pass --kubeconfig, or --local to run without a cluster.")
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Api(server, _trusting(cafile=SERVICE_ACCOUNT / "ca.crt"), _bearer(SERVICE_ACCOUNT / "token"))
+    return Credentials(server, _trusting(cafile=SERVICE_ACCOUNT / "ca.crt"), _bearer(SERVICE_ACCOUNT / "token"))
 
 
-def _of_token_user(path: Path) -> Api | None:
+def _of_token_user(path: Path) -> Credentials | None:
     import yaml
 
     try:
@@ -60,18 +60,18 @@ def _of_token_user(path: Path) -> Api | None:
         server = cluster["server"].rstrip("/")
     except (OSError, yaml.YAMLError, KeyError, TypeError):
         return None
-    return Api(server, tls, authorization or (lambda: header), cluster.get("tls-server-name"))
+    return Credentials(server, tls, authorization or (lambda: header), cluster.get("tls-server-name"))
 
 
-def _of_any_user(kubeconfig: str) -> Api:
+def _of_any_user(kubeconfig: str) -> Credentials:
     from gameyard.kube.credentials import discover
 
-    return Api(*discover(kubeconfig))
+    return discover(kubeconfig)
 
 
 class ClusterStore:
-    def __init__(self, api: Api, namespace: str, name: str) -> None:
-        self._api, self._namespace, self._name = api, namespace, name
+    def __init__(self, credentials: Credentials, namespace: str, name: str) -> None:
+        self._api, self._namespace, self._name = Transport(credentials), namespace, name
         self._listing = f"{SERVERS.path(namespace)}?{urlencode({'fieldSelector': f'metadata.name={name}'})}"
 
     async def read(self) -> Obj | None:
@@ -85,16 +85,14 @@ class ClusterStore:
     async def versions(self) -> AsyncIterator[Obj | None]:
         listed = await self._api.call("GET", self._listing)
         yield next(iter(listed["items"]), None)
-        query = f"watch=1&allowWatchBookmarks=true&resourceVersion={listed['metadata']['resourceVersion']}"
-        async with contextlib.aclosing(self._api.watch(f"{self._listing}&{query}")) as events:
-            async for event in events:
-                kind, server = event["type"], event["object"]
-                if kind == "ERROR":
-                    raise CallFailed(server["code"], server.get("message", ""))
-                if kind != "BOOKMARK":
-                    yield server
-                if kind == "DELETED":
-                    yield None
+        query = f"resourceVersion={listed['metadata']['resourceVersion']}"
+        async with contextlib.aclosing(self._api.watch(f"{self._listing}&{query}")) as arrivals:
+            async for events in arrivals:
+                for event in events:
+                    if event["type"] != "BOOKMARK":
+                        yield event["object"]
+                    if event["type"] == "DELETED":
+                        yield None
 
     async def warn(self, server: Obj, reason: str, message: str) -> None:
         now, subject = time.time(), {key: server["metadata"][key] for key in ("name", "namespace", "uid")}

@@ -4,11 +4,11 @@ import asyncio
 import logging
 import time
 
+from gameyard.kube.transport import ApiError
 from gameyard.resources import names
 from gameyard.sdk import lifecycle
 from gameyard.sdk.health import Pulse
 from workers.sidecar.cluster import ClusterStore
-from workers.sidecar.http_client import CallFailed
 from workers.sidecar.http_server import Request, Response
 from workers.sidecar.keeper import Keeper
 
@@ -62,5 +62,5 @@ class Health:
         log.warning("The game stopped sending health pings")
         try:
             await self._store.warn(ledger.stored, names.UNHEALTHY, "Health check failure")
-        except CallFailed as error:
+        except ApiError as error:
             log.warning("Cannot record the Event", extra={"error": error.message})

@@ -11,10 +11,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Protocol
 
 from gameyard import Obj
+from gameyard.kube.transport import ApiError
 from gameyard.sdk import lifecycle
 from gameyard.sdk.changes import Change, Code, Refusal
 from gameyard.sdk.ledger import Ledger, Write
-from workers.sidecar.http_client import CallFailed
 
 EXACT_SECONDS = 30.0
 LONGEST_BACKOFF = 3.0
@@ -102,7 +102,7 @@ class Keeper:
                     self._observe(server)
                     failures = 0
                 await asyncio.sleep(_backoff(1))
-            except CallFailed as error:
+            except ApiError as error:
                 if error.status != 410:
                     log.warning("Cannot watch the GameServer", extra={"error": error.message})
                 failures += 1
@@ -124,7 +124,7 @@ class Keeper:
             try:
                 await self._send()
                 failures = 0
-            except CallFailed as error:
+            except ApiError as error:
                 log.warning("Cannot write the GameServer yet", extra={"status": error.status, "error": error.message})
                 failures += 1
                 self._announce()
@@ -146,7 +146,7 @@ class Keeper:
                 self._observe(await self._store.read())
             if ledger.write is write and not self._gone:
                 ledger.confirm()
-        except CallFailed:
+        except ApiError:
             if ledger.write is write and self._in_doubt is not write:
                 ledger.retract()
             raise
@@ -154,7 +154,7 @@ class Keeper:
     async def _put(self, write: Write, body: Obj) -> None:
         try:
             self._observe(await self._store.write(body))
-        except CallFailed as error:
+        except ApiError as error:
             if error.in_doubt:
                 self._in_doubt = write
             if self.ledger.write is not write:
@@ -173,7 +173,7 @@ class Keeper:
     def _observe(self, server: Obj | None) -> None:
         if not self.loaded.is_set():
             if server is None:
-                raise CallFailed(404, "the GameServer does not exist")
+                raise ApiError(404, "the GameServer does not exist")
             self.ledger = Ledger(server)
             self.loaded.set()
         elif server is None or server["metadata"]["uid"] != self.ledger.stored["metadata"]["uid"]:

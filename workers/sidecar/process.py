@@ -33,7 +33,7 @@ async def _serve(options: argparse.Namespace) -> None:
 
             keeper = Keeper(LocalStore(options.file))
         else:
-            api = cluster.connect(options.kubeconfig)
+            api = cluster.find_credentials(options.kubeconfig)
             store = cluster.ClusterStore(api, options.pod_namespace, options.gameserver_name)
             keeper = Keeper(store)
             health = Health(keeper, pulse, store)

@@ -70,7 +70,7 @@ def test_the_earliest_timer_wins_and_a_lost_message_is_sent_again(store):
     store.mark("a/1", delay=0.1)
     store.mark("a/1", delay=500)
     assert not store.claim()
-    eventually(lambda: store.backlog.tick() or len(store.sent) >= 2)
+    eventually(lambda: store.backlog.tick() and len(store.sent) >= 2)
     assert store.claim() == ["a/1"]
 
 
