@@ -14,7 +14,10 @@ from gameyard.settings import Settings
 EVICTION_LABEL = "agones.dev/safe-to-evict"
 HEALTH_PORT = 8080
 # A probe that fails answers at once. Only a starved node is slow, and that must not end a match.
+SIDECAR_RESTART_SECONDS = 60
 PROBE_TIMEOUT = 10
+# The game's probe also fails while its sidecar is down. The sidecar reports missed pings itself, so the probe can wait.
+SIDECAR_RESTART_SECONDS = 60
 TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 _SIDECAR_ALIVE = {"httpGet": {"path": "/healthz", "port": HEALTH_PORT}, "timeoutSeconds": PROBE_TIMEOUT}
@@ -146,7 +149,7 @@ def _game_liveness(health: Obj) -> Obj:
         "httpGet": {"path": "/gshealthz", "port": HEALTH_PORT},
         "initialDelaySeconds": health["initialDelaySeconds"],
         "periodSeconds": health["periodSeconds"],
-        "failureThreshold": health["failureThreshold"],
+        "failureThreshold": max(health["failureThreshold"], SIDECAR_RESTART_SECONDS // health["periodSeconds"] + 2),
         "timeoutSeconds": PROBE_TIMEOUT,
     }
 
