@@ -9,9 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 import yaml
-from kubernetes import config
 
-from gameyard.kube import credentials
 from gameyard.kube.client import ApiError, Kube
 
 POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -36,6 +34,9 @@ class Cluster(NamedTuple):
     context: str | None
 
     def default_namespace(self) -> str:
+        # The kubernetes package is imported late, as --help and completion would wait for it.
+        from kubernetes import config
+
         kubeconfig = self.kubeconfig or os.environ.get("KUBECONFIG")
         if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ and POD_NAMESPACE.exists():
             return POD_NAMESPACE.read_text().strip()
@@ -49,6 +50,8 @@ class Cluster(NamedTuple):
 
     def run(self, work: Callable[[Kube], Awaitable[T]]) -> T:
         """A refusal by the API ends the command with its message and status 1."""
+        from gameyard.kube import credentials
+
         found = credentials.discover(self.kubeconfig, self.context)
 
         async def with_client() -> T:
