@@ -138,7 +138,7 @@ ping:
     requests: {cpu: 10m, memory: 64Mi}
   drainSeconds: 5
   response: ok
-  # Packets a second that one address is answered.
+  # Packets a second that one address and port is answered.
   udpRate: 20
   http: {type: LoadBalancer, port: 80, externalTrafficPolicy: Local, annotations: {}}
   udp: {type: LoadBalancer, port: 50000, externalTrafficPolicy: Local, annotations: {}}

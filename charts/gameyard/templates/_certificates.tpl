@@ -1,11 +1,11 @@
 {{/*
 A certificate that lasts across upgrades, as JSON of its Secret's data.
 Takes root, namespace, secret, commonName, ips, hosts and ca (from gameyard.ca).
-One that is already there is kept, unless this chart issued it for other names or another `tls.revision`.
+One that is already there is kept, unless this chart issued it for other names, another CA or another `tls.revision`.
 */}}
 {{- define "gameyard.certificate" -}}
 {{- $stored := lookup "v1" "Secret" .namespace .secret }}
-{{- $wanted := list .root.Values.tls.revision .ips .hosts | toJson | sha256sum | trunc 16 }}
+{{- $wanted := list .root.Values.tls.revision .ips .hosts (get .ca "tls.crt") | toJson | sha256sum | trunc 16 }}
 {{- $issued := dig "metadata" "annotations" "gameyard.dev/issued-for" "" $stored }}
 {{- if and $stored.data (or (not $issued) (eq $issued $wanted)) }}
 {{- dict "data" $stored.data "issuedFor" $issued | toJson }}
