@@ -14,7 +14,6 @@ from gameyard.settings import Settings
 EVICTION_LABEL = "agones.dev/safe-to-evict"
 HEALTH_PORT = 8080
 # A probe that fails answers at once. Only a starved node is slow, and that must not end a match.
-SIDECAR_RESTART_SECONDS = 60
 PROBE_TIMEOUT = 10
 # The game's probe also fails while its sidecar is down. The sidecar reports missed pings itself, so the probe can wait.
 SIDECAR_RESTART_SECONDS = 60
