@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 
-from celery import Celery, signals
+from celery import Celery, signals, uuid
 from kombu.exceptions import KombuError
 from redis import RedisError
 
@@ -68,6 +68,11 @@ signals.setup_logging.connect(configure_logs)
 def send(kind: str, keys: list[str]) -> None:
     """A message is only a hint: if it is lost, beat's tick sends another."""
     try:
-        app.send_task(PREFIX + kind, [keys], {"queued": True}, ignore_result=True, retry=False)
+        # `send_task` would route, declare and describe each message first, at twice the cost of sending it.
+        headers, properties, body, _ = app.amqp.create_task_message(
+            uuid(), PREFIX + kind, [keys], {"queued": True}, ignore_result=True, argsrepr=repr(keys[:3]), kwargsrepr=""
+        )
+        with app.producer_pool.acquire(block=True) as producer:
+            producer.publish(body, backlog.queue_of(kind), exchange="", headers=headers, **properties)
     except (KombuError, RedisError, OSError) as error:
         log.warning("A task was not sent", extra={"task": kind, "error": str(error)})

@@ -57,7 +57,7 @@ class Backlog:
     """Calls `send` whenever a worker should be told of pending keys."""
 
     def __init__(self, client: redis.Redis, settings: Settings, send: Send) -> None:
-        self._run = connection.scripts(client, "backlog.lua", prelude=prelude(settings))
+        self._run = connection.Script(client, "backlog.lua", prelude=prelude(settings))
         self._client, self._send, self._lease_ms = client, send, int(settings.lease_seconds * 1000)
 
     def mark(self, delays: Delays) -> None:

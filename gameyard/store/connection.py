@@ -1,12 +1,15 @@
 """Connects to Redis, and runs the Lua files beside this one."""
 
-from collections.abc import Callable
+import contextlib
+import hashlib
+import threading
 from importlib import resources
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import NoScriptError, ReadOnlyError
 from redis.retry import Retry
 
 from gameyard.settings import Settings
@@ -73,8 +76,41 @@ def connect(settings: Settings) -> redis.Redis:
     return master
 
 
-def scripts(client: redis.Redis, *files: str, prelude: str = "") -> Callable[..., Any]:
-    """The files fill a table `api`. The result calls one of its functions by name, with string arguments."""
-    source = "\n".join(resources.files(__package__).joinpath(file).read_text() for file in ("shared.lua", *files))
-    script = client.register_script(f"{prelude}\n{source}\nreturn api[ARGV[1]]()")
-    return lambda *arguments: script(args=arguments)
+class Script:
+    """Lua files that fill a table `api`. A call runs one of its functions by name, from any thread.
+
+    It keeps a connection of its own, because the client's layers above that double the cost of a call.
+    """
+
+    def __init__(self, client: redis.Redis, *files: str, prelude: str = "") -> None:
+        parts = (resources.files(__package__).joinpath(file).read_text() for file in ("shared.lua", *files))
+        self._source = "\n".join([prelude, *parts, "return api[ARGV[1]]()"])
+        self._digest = hashlib.sha1(self._source.encode(), usedforsecurity=False).hexdigest()
+        self._connection: Any = client.connection_pool.make_connection()
+        self._lock = threading.Lock()
+
+    def __call__(self, *arguments: object) -> Any:
+        with self._lock:
+            self._reconnect_if_closed()
+            try:
+                return self._exchange("EVALSHA", self._digest, 0, *arguments)
+            except NoScriptError:
+                return self._exchange("EVAL", self._source, 0, *arguments)
+
+    def _reconnect_if_closed(self) -> None:
+        """Before anything is sent, since a call that fails is never repeated."""
+        if self._connection.is_connected:
+            with contextlib.suppress(redis.ConnectionError):
+                if not self._connection.can_read():
+                    return
+            self._connection.disconnect()
+        self._connection.connect()
+
+    def _exchange(self, *command: object) -> Any:
+        self._connection.send_command(*command)
+        try:
+            return self._connection.read_response()
+        except ReadOnlyError:
+            # The address may lead to the new master by now.
+            self._connection.disconnect()
+            raise

@@ -59,7 +59,7 @@ def _mailbox(name: str) -> str:
 class Lanes:
     def __init__(self, client: redis.Redis, settings: Settings, send: backlog.Send) -> None:
         self._client, self._send, self._limit = client, send, settings.allocation_queue_limit
-        self._run = connection.scripts(client, "backlog.lua", "lanes.lua", prelude=backlog.prelude(settings))
+        self._run = connection.Script(client, "backlog.lua", "lanes.lua", prelude=backlog.prelude(settings))
 
     def submit(self, tickets: Sequence[tuple[str, bytes]]) -> tuple[bytes, list[int]]:
         """Queues (lane, ticket) pairs. Returns the mirror's epoch, and the positions of those refused as too many."""

@@ -70,7 +70,7 @@ class Mirror:
 
     def __init__(self, client: redis.Redis) -> None:
         self.roster = Roster()
-        self._run = connection.scripts(client, "mirror.lua")
+        self._run = connection.Script(client, "mirror.lua")
         self._epoch, self._cursor, self._port_turn = b"", 0, 0
         self._results: dict[str, Entry] = {}
 

@@ -22,7 +22,7 @@ class Lookout:
 
     def __init__(self, settings: Settings) -> None:
         self._client = connection.connect(settings)
-        self._run = connection.scripts(self._client, "backlog.lua", "overview.lua", prelude=backlog.prelude(settings))
+        self._run = connection.Script(self._client, "backlog.lua", "overview.lua", prelude=backlog.prelude(settings))
 
     def overview(self, namespace: str = "") -> Overview:
         """With a namespace, other namespaces' lanes are left out."""
