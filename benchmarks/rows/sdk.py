@@ -20,6 +20,9 @@ from workers.sandbox.processes import Process
 from workers.sidecar.wire import beta_pb2, sdk_pb2
 
 STARTS, CALLS, MATCHES = 3, 200, 15
+
+# gRPC's stubs cannot type a call that is made without generated code.
+Channel = Any
 SDK, BETA = "/agones.dev.sdk.SDK", "/agones.dev.sdk.beta.SDK"
 
 
@@ -45,7 +48,7 @@ async def _new_server(stage: Stage) -> list[str]:
     return [f"--gameserver-name={name}", f"--pod-namespace={NAMESPACE}", f"--kubeconfig={kubeconfig}"]
 
 
-async def _start(stage: Stage, flags: list[str]) -> tuple[Process, grpc.aio.Channel, float]:
+async def _start(stage: Stage, flags: list[str]) -> tuple[Process, Channel, float]:
     """The seconds are those until GetGameServer is answered."""
     cluster = stage.side.cluster
     ports = {name: cluster.ports.take() for name in ("grpc", "http", "health")}
@@ -58,13 +61,13 @@ async def _start(stage: Stage, flags: list[str]) -> tuple[Process, grpc.aio.Chan
             if probe.connect_ex((LOOPBACK, ports["grpc"])) == 0:
                 break
         await asyncio.sleep(0.003)
-    channel = grpc.aio.insecure_channel(f"{LOOPBACK}:{ports['grpc']}")
+    channel: Channel = grpc.aio.insecure_channel(f"{LOOPBACK}:{ports['grpc']}")
     await channel.unary_unary(f"{SDK}/GetGameServer")(b"")
     return process, channel, time.perf_counter() - began
 
 
-async def _matches(stage: Stage, channel: grpc.aio.Channel) -> Figures:
-    updates: Any = channel.unary_stream(f"{SDK}/WatchGameServer", None, sdk_pb2.GameServer.FromString)(b"")
+async def _matches(stage: Stage, channel: Channel) -> Figures:
+    updates = channel.unary_stream(f"{SDK}/WatchGameServer", None, sdk_pb2.GameServer.FromString)(b"")
     allocators = load.rest(stage, load.request({"matchLabels": {OWN_SIDECAR: "true"}}))
 
     async def hears(state: str) -> float:
@@ -90,10 +93,10 @@ async def _matches(stage: Stage, channel: grpc.aio.Channel) -> Figures:
     return {"ready_ms": 1000 * statistics.median(to_ready), "heard_ms": 1000 * statistics.median(to_game)}
 
 
-async def _calls(channel: grpc.aio.Channel) -> Figures:
-    get: Any = channel.unary_unary(f"{SDK}/GetGameServer")
-    label: Any = channel.unary_unary(f"{SDK}/SetLabel", sdk_pb2.KeyValue.SerializeToString)
-    count: Any = channel.unary_unary(f"{BETA}/UpdateCounter", beta_pb2.UpdateCounterRequest.SerializeToString)
+async def _calls(channel: Channel) -> Figures:
+    get = channel.unary_unary(f"{SDK}/GetGameServer")
+    label = channel.unary_unary(f"{SDK}/SetLabel", sdk_pb2.KeyValue.SerializeToString)
+    count = channel.unary_unary(f"{BETA}/UpdateCounter", beta_pb2.UpdateCounterRequest.SerializeToString)
     step = beta_pb2.CounterUpdateRequest(name=manifests.COUNTER, countDiff=1)
     return {
         "get_ms": await _median_ms(lambda _: get(b"")),
