@@ -18,10 +18,14 @@ from gameyard.settings import Settings
 from gameyard.store import backlog
 from tests.chaos import proxy, rest
 from tests.chaos.redis_pair import insist
-from tests.chaos.stage import CONTROL_PLANE, NAMESPACE, PATIENCE_SECONDS
+from tests.chaos.stage import CONTROL_PLANE, NAMESPACE, PATIENCE_SECONDS, active_watcher
 
 PAST_THE_LEASE = Settings().lease_seconds + 0.5
-WORKERS = ("worker", "allocation-worker")
+# The writes at which each kind of worker is caught.
+WORKERS = {
+    "worker": ["DELETE .*/gameservers", "POST .*/gameservers", "(POST|DELETE) .*/pods", "PUT "],
+    "allocation-worker": ["PUT .*/gameservers", "(POST|PUT) .*/(leases|gameservers)"],
+}
 QUEUES = (backlog.CONTROL_QUEUE, backlog.ALLOCATION_QUEUE)
 # How long a fault waits for a write to catch a worker at.
 AMBUSH_SECONDS = 3
@@ -86,11 +90,11 @@ class Faults:
         """A worker is caught with a write on its way, which arrives only after the block."""
         await self._revive(role)
         replicas = self._sandbox.processes[role]
-        victim = self._stage.active_watcher() if role == "watcher" else random.choice(replicas)
+        victim = active_watcher(self._sandbox) if role == "watcher" else random.choice(replicas)
         if role not in WORKERS:
             yield victim
             return
-        async with self._stage.proxy.holding_a_write(role, AMBUSH_SECONDS) as catch:
+        async with self._stage.proxy.holding_a_write(role, AMBUSH_SECONDS, random.choice(WORKERS[role])) as catch:
             sender = await catch()
             self.hits["workers caught at a write"] += sender is not None
             yield victim if sender is None else replicas[sender]
@@ -116,7 +120,7 @@ class Faults:
             victim.resume()
 
     async def _pause_worker(self, random):
-        await self._pause(random.choice(WORKERS), random)
+        await self._pause(random.choice([*WORKERS]), random)
 
     async def _pause_watcher(self, random):
         await self._pause("watcher", random)
@@ -176,7 +180,7 @@ class Faults:
 
     async def _misbehave(self, mood, random):
         with self._stage.proxy.being(mood):
-            await asyncio.sleep(random.uniform(0.2, 1) if mood == proxy.EXPIRING else random.uniform(1, 4))
+            await asyncio.sleep(random.uniform(0.2, 1) if mood == proxy.EXPIRING else random.uniform(2, 6))
 
     async def _intercept(self, copies, late, random):
         """Competes with the workers for the broker's messages, and puts back `copies` of each."""

@@ -15,7 +15,7 @@ COUNTER = "seats"
 # Each request leaves an annotation of its own, and the game counts its increments in another.
 REQUEST_MARK, GAME_TALLY = "chaos.example/request-", "chaos.example/increments"
 TURN_SECONDS = 0.25
-MATCH_SECONDS = (1, 7)
+MATCH_SECONDS = (0.5, 5)
 RESERVATION_SECONDS = 4
 
 
@@ -84,13 +84,13 @@ class Games:
 
     async def _end(self, server, pod, chance):
         uid = server["metadata"]["uid"]
-        if chance < 0.15:
+        if chance < 0.1:
             self.doomed.add(uid)
-            await (self._nodes.remove(pod) if chance < 0.07 else self._nodes.set_status(pod, phase="Failed"))
+            await (self._nodes.remove(pod) if chance < 0.05 else self._nodes.set_status(pod, phase="Failed"))
             return
         self.ended_on.add(version_id(server))
         server = copy.deepcopy(server)
-        if chance < 0.45:
+        if chance < 0.65:
             states.move(server, names.READY, time.time())
             server["status"]["counters"][COUNTER]["count"] = 0
             for name in [GAME_TALLY, *(REQUEST_MARK + request for request in requests_on(server))]:

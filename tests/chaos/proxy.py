@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextlib
 import random
+import re
 import socket
 
 import aiohttp
@@ -74,10 +75,10 @@ class Proxy:
             self._moods[mood] -= 1
 
     @contextlib.asynccontextmanager
-    async def holding_a_write(self, role, patience, resource=""):
-        """Holds the role's next write until the block ends. Yields a function that awaits its sender, or None."""
+    async def holding_a_write(self, role, patience, pattern):
+        """Holds the next write whose "METHOD path" matches. Yields a function that awaits its sender, or None."""
         caught, released = asyncio.get_running_loop().create_future(), asyncio.Event()
-        trap = (role, resource, caught, released)
+        trap = (role, re.compile(pattern), caught, released)
         self._traps.append(trap)
 
         async def catch():
@@ -99,9 +100,9 @@ class Proxy:
         if self._strikes(SLOW):
             await asyncio.sleep(self._random.uniform(0, LONGEST_DELAY_SECONDS))
 
-    async def _spring_traps(self, role, replica, path):
-        for wanted, resource, caught, released in self._traps:
-            if wanted == role and resource in path and "/events" not in path and not caught.done():
+    async def _spring_traps(self, role, replica, line):
+        for wanted, pattern, caught, released in self._traps:
+            if wanted == role and pattern.match(line) and not caught.done():
                 caught.set_result(replica)
                 await released.wait()
                 return
@@ -117,7 +118,7 @@ class Proxy:
         """A request that has arrived is passed on even if its sender has died since, as a network would."""
         body, is_write = await request.read(), request.method != "GET"
         if is_write:
-            await self._spring_traps(role, replica, path)
+            await self._spring_traps(role, replica, f"{request.method} {path}")
         await self._dawdle()
         if self._strikes(THROTTLING):
             return _refusal(429, **{"Retry-After": "1"})

@@ -46,13 +46,14 @@ class Stage:
     async def edit_fleet(self, name, **spec):
         await self.kube.call("PATCH", FLEETS.path(NAMESPACE, name), {"spec": spec}, content_type=MERGE_PATCH)
 
-    def active_watcher(self):
-        """The one that last logged taking the lead."""
 
-        def took_lead(process):
-            return max((line for line in process.log.read_text().splitlines() if '"Watching"' in line), default="")
+def active_watcher(sandbox):
+    """The one that last logged taking the lead."""
 
-        return max(self.sandbox.processes["watcher"], key=took_lead)
+    def took_lead(process):
+        return max((line for line in process.log.read_text().splitlines() if '"Watching"' in line), default="")
+
+    return max(sandbox.processes["watcher"], key=took_lead)
 
 
 async def until(holds, patience=PATIENCE_SECONDS):

@@ -40,7 +40,7 @@ async def cast(stage, seed, pause, batch, say):
 
 
 async def run(directory, seed, count, roles=EVERY_ROLE, say=print, patience=REST_SECONDS):
-    """Returns the violations, as (promise, text), and the run's figures. It stops after a round that broke one."""
+    """Returns the violations, as (promise, text), and the run's figures. The first violation ends the faults."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
     options = {"roles": roles, "make": PairedSandbox, "seed": seed, "env": ENV, "taken_ports": PORTS[:1]}
     async with staged(directory, **options) as stage:
@@ -63,6 +63,8 @@ async def run(directory, seed, count, roles=EVERY_ROLE, say=print, patience=REST
                 async with asyncio.TaskGroup() as group:
                     for number, kind in this_round:
                         await slots.acquire()
+                        if observer.violations:
+                            break
                         # Races need traffic, so the next fault lets some through, unless an outage prevents it.
                         with contextlib.suppress(TimeoutError):
                             await _until_serving(load, SERVED_BETWEEN_FAULTS, LONGEST_GAP_SECONDS)

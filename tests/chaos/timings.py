@@ -4,10 +4,10 @@ import asyncio
 import signal
 import time
 
-from gameyard.kube.kinds import FLEETS, SERVERS
+from gameyard.kube.kinds import FLEETS
 from gameyard.resources import names
 from tests.chaos.load import SHARED, STEADY, ask, counted_fleet
-from tests.chaos.stage import CONTROL_PLANE, PATIENCE_SECONDS, staged, until
+from tests.chaos.stage import CONTROL_PLANE, PATIENCE_SECONDS, active_watcher, staged, until
 
 SETTLE_SECONDS = 3
 CALL_EVERY_SECONDS = 0.1
@@ -47,9 +47,9 @@ async def _keep_calling(fleets, calls):
 async def _stall(stage, fleets, number):
     """The worker dies holding the set's lock, so the next server waits for that lock and for the watcher's lease."""
     processes, calls = stage.sandbox.processes, []
-    async with stage.proxy.holding_a_write("worker", PATIENCE_SECONDS, f"/{SERVERS.plural}?") as catch:
+    async with stage.proxy.holding_a_write("worker", PATIENCE_SECONDS, "POST .*/gameservers") as catch:
         await fleets.grow()
-        victims = [stage.active_watcher(), processes["worker"][await catch()], processes["beat"][0]]
+        victims = [active_watcher(stage.sandbox), processes["worker"][await catch()], processes["beat"][0]]
         for victim in victims:
             victim.send(number)
         signalled = time.monotonic()
