@@ -1,6 +1,7 @@
 """What every front end calls to allocate. It queues the request, has a task sent, and waits for the outcome."""
 
 import asyncio
+import contextlib
 import itertools
 import queue
 import secrets
@@ -22,6 +23,7 @@ from gameyard.store.mirror import NotWholeError
 from tasks.application import send
 
 POLL_SECONDS = 0.5
+RETRY_SECONDS = 0.1
 # How long past its deadline a request is awaited when a worker has already taken it.
 GRACE_SECONDS = 2.0
 # Time for a worker to look at a request that would wait only an instant.
@@ -38,6 +40,7 @@ class _Call:
     lane: str
     ticket: bytes
     outcome: asyncio.Future[Outcome]
+    sent: bool = False
     # The mirror's epoch when the ticket was queued. The ticket is lost with it.
     epoch: bytes | None = None
     # Set once nobody wants a server any more: the outcome if the ticket had not been looked at yet.
@@ -121,27 +124,46 @@ class Allocator:
 
     def _submit_forever(self) -> None:
         _warm_up()
-        while first := self._outbox.get():
-            calls = [first]
-            while not self._outbox.empty() and (call := self._outbox.get()):
-                calls.append(call)
+        unwanted: list[_Call] = []
+        while self._open:
+            calls = self._next_calls(RETRY_SECONDS if unwanted else None)
+            unwanted += [call for call in calls if call.giving_up]
+            new = [call for call in calls if not call.giving_up]
             try:
-                self._submit(calls)
-            except (RedisError, NotWholeError) as error:
-                outcome = _NO_REDIS if isinstance(error, RedisError) else _REBUILDING
-                self._resolve([(call, outcome) for call in calls])
+                self._withdraw(unwanted)
+                self._submit(new)
+            except NotWholeError:
+                self._resolve([(call, _REBUILDING) for call in new])
+            except RedisError:
+                self._resolve([(call, _NO_REDIS) for call in unwanted + new])
+                # A frozen Redis runs the call when it thaws, and a ticket left there would take a server for nobody.
+                unwanted = [call for call in unwanted + new if call.sent][-self._settings.allocation_queue_limit :]
+
+    def _next_calls(self, timeout: float | None) -> list[_Call]:
+        calls = []
+        with contextlib.suppress(queue.Empty):
+            calls.append(self._outbox.get(timeout=timeout))
+            while True:
+                calls.append(self._outbox.get_nowait())
+        return [call for call in calls if call]
 
     def _submit(self, calls: list[_Call]) -> None:
-        if new := [call for call in calls if not call.giving_up]:
-            epoch, refused = self._lanes.submit([(call.lane, call.ticket) for call in new])
-            for call in new:
+        if calls:
+            for call in calls:
+                call.sent = True
+            epoch, refused = self._lanes.submit([(call.lane, call.ticket) for call in calls])
+            for call in calls:
                 call.epoch = epoch
-            self._resolve([(new[position], _OVERLOADED) for position in refused])
-        for call in calls:
-            if call.giving_up:
-                place = self._lanes.withdraw(call.lane, call.ticket) if call.epoch else "fresh"
-                if place:
-                    self._resolve([(call, NONE_AVAILABLE if place == "waiting" else call.giving_up)])
+            self._resolve([(calls[position], _OVERLOADED) for position in refused])
+
+    def _withdraw(self, unwanted: list[_Call]) -> None:
+        """Empties the list as it goes."""
+        while unwanted:
+            call = unwanted[-1]
+            place = self._lanes.withdraw(call.lane, call.ticket) if call.sent else "fresh"
+            if place and call.giving_up:
+                self._resolve([(call, NONE_AVAILABLE if place == "waiting" else call.giving_up)])
+            unwanted.pop()
 
     def _collect_forever(self) -> None:
         checked = time.monotonic()
@@ -157,7 +179,7 @@ class Allocator:
                 for call in self._calls.copy().values():
                     self._give_up(call, _NO_REDIS)
                     self._resolve([(call, _NO_REDIS)])
-                time.sleep(0.1)
+                time.sleep(RETRY_SECONDS)
 
 
 def _settle(outcomes: list[tuple[_Call, Outcome]]) -> None:

@@ -5,7 +5,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 import cachetools
@@ -28,6 +28,8 @@ from gameyard.store.mirror import Mirror, NotWholeError
 from tasks.application import send
 
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.05, 10.0
+# Keys that are done do not wait longer than this for the rest of their batch, which may be another fleet's.
+STRAGGLER_SECONDS = 0.5
 
 T = TypeVar("T")
 Story = dict[str, list[str]]
@@ -93,25 +95,34 @@ class Runner:
         turns = [Turn(kind, key, msgspec.json.decode(memo) if memo else {}) for key, memo in batch.memos.items()]
         self._running[batch.token], started = batch, time.monotonic()
         try:
-            await self._give_turns(work.TABLES[kind], turns)
-            context.mirror.write_through()
-            memos = {turn.key: msgspec.json.encode(turn.memo) if turn.memo else b"" for turn in turns}
-            context.backlog.finish(batch, memos, {key: delay for turn in turns for key, delay in turn.delays.items()})
+            passes = self._start_passes(work.TABLES[kind], turns)
+            while passes:
+                await asyncio.wait(passes, timeout=STRAGGLER_SECONDS)
+                self._release(batch, [passes.pop(done) for done in list(passes) if done.done()], passes.values())
         finally:
             # A batch that could not finish is returned to the queue when its lease runs out.
             del self._running[batch.token]
             activity.task_ran(kind, len(turns), time.monotonic() - started)
         return {turn.key: turn.story for turn in turns}
 
-    async def _give_turns(self, table: str, turns: list[Turn]) -> None:
+    def _start_passes(self, table: str, turns: list[Turn]) -> dict[asyncio.Task[None], Turn]:
         context = self.context
         context.mirror.refresh()
-        if table == SERVER:
-            mirrored = context.mirror.whole_servers([turn.key for turn in turns])
-            passes = [self._guard(turn, servers.sync_server(context, turn, mirrored.get(turn.key))) for turn in turns]
-        else:
-            passes = [self._guard(turn, _PASSES[table](context, turn)) for turn in turns]
-        await (passes[0] if len(passes) == 1 else asyncio.gather(*passes))
+        mirrored = context.mirror.whole_servers([turn.key for turn in turns]) if table == SERVER else {}
+
+        def pass_of(turn: Turn) -> Awaitable[None]:
+            if table == SERVER:
+                return servers.sync_server(context, turn, mirrored.get(turn.key))
+            return _PASSES[table](context, turn)
+
+        return {context.in_background(self._guard(turn, pass_of(turn))): turn for turn in turns}
+
+    def _release(self, batch: Batch, done: list[Turn], busy: Iterable[Turn]) -> None:
+        if done:
+            self.context.mirror.write_through()
+            memos = {turn.key: msgspec.json.encode(turn.memo) if turn.memo else b"" for turn in done}
+            delays = {key: delay for turn in done for key, delay in turn.delays.items()}
+            self.context.backlog.finish(batch, memos, delays, [turn.key for turn in busy])
 
     async def _guard(self, turn: Turn, work_on_it: Awaitable[None]) -> None:
         """One object's failure is retried with backoff, and never touches the rest of its batch."""

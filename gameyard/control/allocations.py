@@ -19,10 +19,11 @@ from gameyard.store.lanes import Ticket
 # How long stored allocations wait for the slower writes of their batch, and a lagging mirror is given to catch up.
 BEAT_SECONDS = 0.02
 REFUSALS_TO_GIVE_UP = 3
+LAGS_TO_GIVE_UP = 25
 LIVE_LISTS = 8
 
 _ABANDONED = Outcome("Unavailable", message="a worker stopped in the middle of this request")
-_UNWATCHED = Outcome("Unavailable", message="no watcher is running, so free servers may be unknown")
+_UNWATCHED = Outcome("Unavailable", message="the watcher is down or behind, so free servers may be unknown")
 
 
 async def serve_lane(context: Context, turn: Turn) -> None:
@@ -37,19 +38,17 @@ class _Lane:
         self._by_key: dict[str, Outcome] = {}
         # Servers that the API server will not let us write, and why.
         self._refusals: dict[str, str] = {}
-        self._watched, self._retries = True, 0
+        self._watched, self._retries, self._lags = True, 0, 0
 
     async def serve(self) -> None:
         view = self._context.lanes.peek(self._lane)
         self._replies = dict.fromkeys(view.abandoned, _ABANDONED)
-        self._open, self._watched = view.waiting + view.fresh, view.watched
-        full_page = [ticket.request for ticket in view.waiting] if len(view.waiting) == lanes.PAGE else []
-        if full_page and selection.select(full_page, self._context.roster)[-1]:
-            # More may be waiting, and they came before the fresh ones.
-            self._open = view.waiting
+        self._watched, due = view.watched, self._due(view.waiting)
+        # While waiting requests are left over for the next pass, they stay ahead of the fresh ones.
+        self._open = due[: lanes.PAGE] + (view.fresh if len(due) <= lanes.PAGE else [])
+        if len(due) > lanes.PAGE or len(view.fresh) == lanes.PAGE:
             self._turn.again()
-        elif len(view.fresh) == lanes.PAGE:
-            self._turn.again()
+        self._look_after(view.waiting)
         try:
             while self._open and not await self._round():
                 self._retries += 1
@@ -60,6 +59,15 @@ class _Lane:
             raise
         finally:
             self._send()
+
+    def _due(self, waiting: list[Ticket]) -> list[Ticket]:
+        now, picks = time.monotonic(), selection.select([ticket.request for ticket in waiting], self._context.roster)
+        return [ticket for ticket, pick in zip(waiting, picks, strict=True) if pick or ticket.deadline <= now]
+
+    def _look_after(self, waiting: list[Ticket]) -> None:
+        """Callers withdraw their own tickets. This clears those of a front end that has died."""
+        if waiting:
+            self._turn.again(max(0.0, max(ticket.deadline for ticket in waiting) - time.monotonic()) + 1)
 
     def _answer(self, tickets: list[Ticket], outcome: Outcome) -> None:
         for ticket in tickets:
@@ -137,7 +145,9 @@ class _Lane:
         impatient = [ticket for ticket in tickets if not ticket.request.wait_seconds]
         try:
             await settle(self._recall(t) for t in tickets if t.request.idempotency_key and not t.waiting)
-            if await self._mirror_lags([ticket for ticket in impatient if ticket in self._open]):
+            if self._watched and await self._mirror_lags([ticket for ticket in impatient if ticket in self._open]):
+                self._lags += 1
+                self._watched = self._lags < LAGS_TO_GIVE_UP
                 return False
         except ApiError as error:
             self._answer([t for t in self._open if not t.waiting], Outcome("Unavailable", message=error.message))
@@ -149,9 +159,7 @@ class _Lane:
             self._context.lanes.park(self._lane, newly_waiting)
             self._turn.story.append(f"{len(newly_waiting)} waiting")
             self._wake_autoscalers()
-        if self._open:
-            # Their callers withdraw them, unless they have died.
-            self._turn.again(max(ticket.deadline for ticket in self._open) - time.monotonic() + 1)
+        self._look_after(self._open)
         return True
 
     async def _recall(self, ticket: Ticket) -> None:

@@ -60,10 +60,11 @@ class Context:
         self._background: set[asyncio.Task[None]] = set()
         self._cloud: Cloud | None = None
 
-    def in_background(self, coroutine: Coroutine[Any, Any, None]) -> None:
+    def in_background(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(coroutine)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
+        return task
 
     async def drain(self) -> None:
         if self._background:

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Events:
-    def __init__(self, kube: Kube, per_second: float, start: Callable[[Coroutine[Any, Any, None]], None]) -> None:
+    def __init__(self, kube: Kube, per_second: float, start: Callable[[Coroutine[Any, Any, None]], object]) -> None:
         self._kube, self._per_second, self._start = kube, per_second, start
         self._allowance, self._counted_at = float(BURST if per_second else 0), time.monotonic()
 

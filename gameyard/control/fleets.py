@@ -26,8 +26,12 @@ async def sync_fleet(context: Context, turn: Turn) -> None:
         try:
             await context.kube.create(kinds.SETS, server_set)
         except ApiError as error:
-            if error.reason != "AlreadyExists":
-                raise
+            if error.reason == "AlreadyExists":
+                return
+            if not error.transient:
+                status = rollouts.plan_fleet(fleet, context.roster, time.time(), error.message).status
+                await context.write_status(turn, FLEET, fleet, status, at_rest=True)
+            raise
         else:
             tell("CreatingGameServerSet", f"created the set {_name(server_set)} with {_size(server_set)} replicas")
 

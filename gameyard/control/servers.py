@@ -1,7 +1,6 @@
 """Carries out the next step of one GameServer's life."""
 
 import time
-from typing import NamedTuple
 
 import msgspec
 
@@ -13,23 +12,15 @@ from gameyard.kube import kinds
 from gameyard.kube.client import METADATA_ONLY, ApiError
 from gameyard.planners import lifecycle, pods, ports
 from gameyard.planners.lifecycle import Action, Step
-from gameyard.planners.roster import POD, SERVER
+from gameyard.planners.roster import POD, SERVER, Facts
 from gameyard.resources import briefs, defaults, names, problems, states, validation
 from gameyard.resources.briefs import Node, Pod, Server
 
 PORT_RETRY_SECONDS = 5
 
 
-class Facts(NamedTuple):
-    server: Server | None
-    pod: Pod | None
-    node: Node | None
-
-
 async def sync_server(context: Context, turn: Turn, mirrored: bytes | None) -> None:
-    roster = context.roster
-    pod = roster.pods.get(turn.key)
-    facts = Facts(roster.servers.get(turn.key), pod, roster.nodes.get(pod.node) if pod else None)
+    facts = context.roster.facts(turn.key)
     step = lifecycle.next_step(*facts, time.time())
     # A Pod that we deleted was in the mirror, so it is the watch that took it out.
     seen_to_go = step.action is Action.RELEASE and facts.server and turn.memo.get("pod_deleted") == facts.server.uid
@@ -136,10 +127,12 @@ async def _create_pod(context: Context, turn: Turn, server: Obj) -> None:
         pod = pods.build_pod(server, context.settings, await context.cloud())
         await context.kube.create(kinds.PODS, pod, accept=METADATA_ONLY)
     except ApiError as error:
-        if error.status in lifecycle.POD_REFUSALS:
+        # A webhook that is down counts only in a set, which will try again. For a lone server Error is final.
+        webhook_down = "failed calling webhook" in error.message and briefs.controller_uid(server, "GameServerSet")
+        if reason := lifecycle.POD_REFUSALS.get(403 if webhook_down else error.status):
             # Admission runs before the name is checked, so a full quota also refuses a Pod that exists.
             if not await _has_pod(context, server):
-                await move(context, turn, server, names.ERROR, lifecycle.POD_REFUSALS[error.status], error.message)
+                await move(context, turn, server, names.ERROR, reason, error.message)
         elif error.reason != "AlreadyExists":
             raise
         elif not await _has_pod(context, server):

@@ -47,10 +47,13 @@ class Pace(msgspec.Struct, omit_defaults=True):
             self.refuse(latest.ending.reason or latest.state, latest.ending.message, now, longest_delay)
             self.refused = bool(errors)
         elif self.failures and ((self.probing and not tally.podless) if self.refused else recovered):
-            self.failures, self.next_try, self.probing, self.reason, self.message = 0, 0, False, "", ""
+            self.clear()
         elif self.refused and any(quota_room.get(name, float("inf")) > was for name, was in self.quota_room.items()):
             self.failures, self.next_try = min(self.failures, 1), 0
         self.quota_room = dict(quota_room) if self.failures and "quota" in self.message else {}
+
+    def clear(self) -> None:
+        self.failures, self.deaths, self.next_try, self.probing, self.reason, self.message = 0, 0, 0, False, "", ""
 
     def refuse(self, reason: str, message: str, now: float, longest_delay: float) -> None:
         self.reason, self.message = reason, message

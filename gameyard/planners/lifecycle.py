@@ -61,7 +61,9 @@ def next_step(server: Server | None, pod: Pod | None, node: Node | None, now: fl
         # A set deletes its own failures, as it has to count them.
         mine = server.state == names.SHUTDOWN and not (server.set_uid and died_before_ready(server))
         return Step(Action.DELETE_SERVER) if mine else _WAIT
-    if server.state in ("", names.PORT_ALLOCATION, names.CREATING):
+    if server.state in ("", names.PORT_ALLOCATION, names.CREATING) or (
+        server.development and server.state == names.STARTING
+    ):
         return Step(Action.PREPARE)
     if server.development:
         return _by_clock(server, now)
@@ -120,11 +122,12 @@ def _by_clock(server: Server, now: float) -> Step:
 
 
 def _has_moved(server: Server, pod: Pod, node: Node) -> bool:
-    """Nodes drop an address from their status for a moment. Only another of the same type replaces it."""
+    """Nodes drop an address from their status for a moment. Only a new one of the same type replaces it."""
     if not server.address:
         return False
     same_type = [address for kind, address in node.addresses if kind == server.address_type]
-    return bool(server.node and server.node != pod.node) or bool(same_type and server.address not in same_type)
+    replaced = server.address not in same_type and not set(same_type) <= set(server.sibling_addresses)
+    return replaced or bool(server.node and server.node != pod.node)
 
 
 def preferred_address(node: Node) -> str:

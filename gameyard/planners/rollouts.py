@@ -12,6 +12,7 @@ from gameyard.planners.roster import Roster
 from gameyard.planners.sets import NAME_ALPHABET, child_name, owner_reference
 from gameyard.planners.tally import Tally, totals
 from gameyard.resources import names, templates
+from gameyard.resources.fields import read
 
 # What a set takes from its fleet without a rollout.
 INHERITED = ("scheduling", "priorities", "allocationOverflow")
@@ -34,7 +35,8 @@ def _budget(fleet: Obj, field: str, of: int, rounded: Callable[[float], int]) ->
     return max(1, rounded(of * int(value.rstrip("%")) / 100) if isinstance(value, str) else value)
 
 
-def plan_fleet(fleet: Obj, roster: Roster, now: float) -> FleetPlan:
+def plan_fleet(fleet: Obj, roster: Roster, now: float, refusal: str = "") -> FleetPlan:
+    """`refusal` is why the API server would not create the set that the last plan asked for."""
     fingerprint = templates.fingerprint(fleet["spec"]["template"])
     sets = sorted(roster.sets_of(fleet), key=lambda s: (s["metadata"]["creationTimestamp"], s["metadata"]["name"]))
     alive = [s for s in sets if "deletionTimestamp" not in s["metadata"]]
@@ -58,7 +60,7 @@ def plan_fleet(fleet: Obj, roster: Roster, now: float) -> FleetPlan:
         create=None if active else _new_set(fleet, spec, fingerprint, roster),
         update=update,
         delete=[server_set for server_set, tally in old if not tally.size and not _replicas(server_set)],
-        status=_status(fleet, roster, active, [tally for _, tally in old], now),
+        status=_status(fleet, roster, active, [tally for _, tally in old], now, refusal),
     )
 
 
@@ -123,7 +125,7 @@ def fleet_totals(fleet: Obj, roster: Roster) -> Obj:
     return totals((roster.tally(s["metadata"]["uid"]) for s in roster.sets_of(fleet)), fleet["spec"]["template"])
 
 
-def _status(fleet: Obj, roster: Roster, active: Obj | None, old: list[Tally], now: float) -> Obj:
+def _status(fleet: Obj, roster: Roster, active: Obj | None, old: list[Tally], now: float, refusal: str) -> Obj:
     status, replicas = fleet_totals(fleet, roster), _replicas(fleet)
     held = status["allocatedReplicas"] + status["reservedReplicas"]
     serving, outdated = held + status["readyReplicas"], sum(_idle_with_pods(tally) for tally in old)
@@ -135,15 +137,17 @@ def _status(fleet: Obj, roster: Roster, active: Obj | None, old: list[Tally], no
         reason, message = "Complete", "Every server is Ready, Allocated or Reserved."
     complete = reason == "Complete"
     failure = conditions.find(active, conditions.REPLICA_FAILURE) if active and not complete else None
+    if refusal:
+        failure = {"reason": "FailedCreate", "message": refusal}
     status["observedGeneration"] = fleet["metadata"].get("generation", 0)
     status["conditions"] = [
         conditions.condition(fleet, "Ready", complete, reason, message, now),
         conditions.condition(fleet, "Progressing", not complete and not failure, reason, message, now),
     ]
-    if active and failure:
+    if failure:
         status["conditions"].append(
             conditions.condition(fleet, conditions.REPLICA_FAILURE, True, failure["reason"], failure["message"], now)
         )
-        if next_attempt := active["status"].get("nextAttemptTime"):
+        if next_attempt := read(active or {}, "status").get("nextAttemptTime"):
             status["nextAttemptTime"] = next_attempt
     return status

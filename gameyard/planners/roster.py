@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from gameyard import Obj
 from gameyard.planners.shelves import Shelves
@@ -24,6 +24,12 @@ def _file(index: dict[str, dict[str, Any]], group: str, key: str, value: object)
 
 def target_of(autoscaler: Obj) -> str:
     return f"{autoscaler['metadata']['namespace']}/{(autoscaler.get('spec') or {}).get('fleetName', '')}"
+
+
+class Facts(NamedTuple):
+    server: Server | None
+    pod: Pod | None
+    node: Node | None
 
 
 class Roster:
@@ -63,6 +69,10 @@ class Roster:
         for server in self.servers.values():
             shelves.add(server)
         return shelves
+
+    def facts(self, key: str) -> Facts:
+        pod = self.pods.get(key)
+        return Facts(self.servers.get(key), pod, self.nodes.get(pod.node) if pod else None)
 
     def tally(self, set_uid: str) -> Tally:
         return self._tallies.get(set_uid) or Tally()

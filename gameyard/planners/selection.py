@@ -17,6 +17,8 @@ from gameyard.resources import names, states, times
 from gameyard.resources.briefs import Server
 from gameyard.resources.capacity import LIST_LIMIT, Counter, ValueList
 
+MISSES_REMEMBERED = 32
+
 
 class Pick(NamedTuple):
     """The server as this request leaves it, and any of its actions that could not apply."""
@@ -87,7 +89,7 @@ def select(requests: Sequence[Request], roster: Roster, excluded: Iterable[str] 
                 if (request.namespace, selector) not in unmatched:
                     if server := _best(request, selector, roster):
                         break
-                    unmatched.append((request.namespace, selector))
+                    unmatched = [*unmatched[-MISSES_REMEMBERED:], (request.namespace, selector)]
             pick = _apply(request, server) if server else None
             picks.append(pick)
             if pick:

@@ -62,7 +62,7 @@ def plan_set(server_set: Obj, roster: Roster, pace: Pace, settings: Settings, no
     wanted = 0 if "deletionTimestamp" in meta or missing < 0 else missing + len(refused)
     allowed = pace.allow(wanted, len(tally.podless), now, batch, settings.backoff_max_seconds)
     if not wanted and tally.up == tally.ready + tally.held:
-        pace.failures = pace.deaths = 0
+        pace.clear()
     looks = [kept_until(server) for server in unwanted] + [pace.next_try if wanted and pace.failures else 0]
     return SetPlan(
         create=max(0, allowed - len(refused)),

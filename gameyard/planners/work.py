@@ -48,11 +48,6 @@ def lane_of(request: Request) -> str:
     return f"{request.namespace}/{(fleets.pop() if len(fleets) == 1 else None) or ANY_FLEET}"
 
 
-def step_for(roster: Roster, key: str, now: float) -> lifecycle.Step:
-    pod = roster.pods.get(key)
-    return lifecycle.next_step(roster.servers.get(key), pod, roster.nodes.get(pod.node) if pod else None, now)
-
-
 class Wakes:
     """Collects the work that changes call for, each with its shortest delay. `roster` already holds the changes."""
 
@@ -76,6 +71,8 @@ class Wakes:
             self._lanes_of(namespace, fleet)
 
     def changed(self, table: str, key: str, old: Any, new: Any) -> None:
+        if old == new:
+            return
         if table == SERVER:
             self._server(key)
             self._lanes(old, new)
@@ -97,7 +94,7 @@ class Wakes:
         return bool(errors or conditions.find(server_set, conditions.REPLICA_FAILURE))
 
     def _server(self, key: str) -> None:
-        step = step_for(self._roster, key, self._now)
+        step = lifecycle.next_step(*self._roster.facts(key), self._now)
         if step.action is not Action.WAIT:
             self.add(_SERVER_WORK.get(step.action, SYNC_SERVERS), key)
         elif step.look_at:

@@ -40,6 +40,7 @@ class Server(_Brief, frozen=True):
     node: str = ""
     address: str = ""
     address_type: str = ""
+    sibling_addresses: list[str] = []
     counters: dict[str, Counter] = {}
     lists: dict[str, ValueList] = {}
     players: Counter = Counter()
@@ -113,6 +114,8 @@ def of_server(server: Obj) -> Server:
     ending = None
     if state in names.ENDED:
         ending = Ending(state, annotations.get(names.ENDED_REASON, ""), annotations.get(names.ENDED_MESSAGE, ""))
+    addresses = [a for a in status.get("addresses") or () if "type" in a and "address" in a]
+    address_type = next((a["type"] for a in addresses if a["address"] == address), "")
     ports = (server.get("spec") or {}).get("ports") or ()
     return Server(
         namespace=meta["namespace"],
@@ -131,9 +134,8 @@ def of_server(server: Obj) -> Server:
         ),
         node=status.get("nodeName") or "",
         address=address,
-        address_type=next(
-            (a.get("type", "") for a in status.get("addresses") or () if a.get("address") == address), ""
-        ),
+        address_type=address_type,
+        sibling_addresses=[a["address"] for a in addresses if a["type"] == address_type and a["address"] != address],
         counters={name: _counter(fields) for name, fields in (status.get("counters") or {}).items()},
         lists={
             name: ValueList(fields.get("capacity") or 0, fields.get("values") or [])

@@ -95,9 +95,15 @@ function api.renew()
   for i = 3, #ARGV, 2 do call('ZADD', leases_of(ARGV[i]), 'XX', now() + ARGV[2], ARGV[i + 1]) end
 end
 
-local function release(work, token)
-  local keys = cjson.decode(call('HGET', BATCHES, token))
-  call('ZREM', leases_of(work), token); call('HDEL', BATCHES, token)
+-- Unlocks a batch's keys, but for those in `busy`. Returns the keys unlocked.
+local function release(work, token, busy)
+  local keys, kept = {}, {}
+  for _, key in ipairs(cjson.decode(call('HGET', BATCHES, token))) do table.insert(busy[key] and kept or keys, key) end
+  if #kept > 0 then
+    call('HSET', BATCHES, token, cjson.encode(kept))
+  else
+    call('ZREM', leases_of(work), token); call('HDEL', BATCHES, token)
+  end
   for _, key in ipairs(keys) do
     local lock = lock_of(work, key)
     local again = call('HGET', AGAIN, lock)
@@ -111,16 +117,17 @@ local function release(work, token)
   return keys
 end
 
--- Arguments: work, token, the changed memos by key, then what to schedule. A batch whose lease died stores no memo.
+-- Arguments: work, token, the changed memos by key, the keys still busy, then what to schedule.
+-- A batch whose lease died stores no memo.
 function api.finish()
   local work, token = ARGV[2], ARGV[3]
   if call('HEXISTS', BATCHES, token) == 1 then
-    release(work, token)
+    release(work, token, cjson.decode(ARGV[5]))
     for key, memo in pairs(cjson.decode(ARGV[4])) do
       if memo == '' then call('HDEL', MEMOS, lock_of(work, key)) else call('HSET', MEMOS, lock_of(work, key), memo) end
     end
   end
-  schedule_all(5)
+  schedule_all(6)
   return summons()
 end
 
@@ -129,7 +136,7 @@ function api.tick()
   for work in pairs(WORK) do
     touched[work] = true
     for _, token in ipairs(call('ZRANGEBYSCORE', leases_of(work), 0, time)) do
-      for _, key in ipairs(release(work, token)) do enqueue(work, key) end
+      for _, key in ipairs(release(work, token, {})) do enqueue(work, key) end
     end
   end
   for _, timer in ipairs(call('ZRANGEBYSCORE', TIMERS, 0, time, 'LIMIT', 0, 2000)) do
@@ -148,6 +155,6 @@ function api.sweep()
   end
   for _, timer in ipairs(call('ZRANGEBYSCORE', TIMERS, now() + 5000, '+inf')) do
     local lock = lock_of(string.match(timer, '^(%S+) (.*)$'))
-    if call('HEXISTS', VERSIONS, lock) == 0 then call('ZREM', TIMERS, timer) end
+    if not string.find(lock, '^lane ') and call('HEXISTS', VERSIONS, lock) == 0 then call('ZREM', TIMERS, timer) end
   end
 end

@@ -14,7 +14,7 @@ from gameyard.settings import Settings
 from gameyard.store import connection
 
 CONTROL_QUEUE, ALLOCATION_QUEUE = "control", "allocation"
-# A batch ends with its slowest key, and one set or fleet is far more work than one server.
+# One set or fleet is far more work than one server.
 OWNERS_PER_BATCH = 16
 # With no workers running, messages must not pile up in the broker.
 BROKER_LIMIT = 64
@@ -73,9 +73,11 @@ class Backlog:
     def renew(self, batches: Iterable[Batch]) -> None:
         self._run("renew", self._lease_ms, *(part for batch in batches for part in (batch.kind, batch.token)))
 
-    def finish(self, batch: Batch, memos: Mapping[str, bytes], delays: Delays) -> None:
+    def finish(self, batch: Batch, memos: Mapping[str, bytes], delays: Delays, busy: Iterable[str] = ()) -> None:
+        """Unlocks the batch, but for the keys that are `busy`."""
         changed = {key: memo.decode() for key, memo in memos.items() if memo != batch.memos[key]}
-        messages = self._run("finish", batch.kind, batch.token, msgspec.json.encode(changed), *_flat(delays))
+        lists = (msgspec.json.encode(changed), msgspec.json.encode(dict.fromkeys(busy, True)))
+        messages = self._run("finish", batch.kind, batch.token, *lists, *_flat(delays))
         send_all(self._send, messages)
 
     def tick(self) -> bool:

@@ -28,14 +28,15 @@ function api.withdraw()
   return call('ZREM', waiting_of(ARGV[2]), ARGV[3]) == 1 and 'waiting'
 end
 
--- Arguments: lane, page size. Returns the time, whether a watcher is active, abandoned tickets, waiting, fresh.
+-- Arguments: lane, page size. Returns the time, whether a watcher is active, abandoned tickets,
+-- all that wait, and a page of the fresh.
 function api.peek()
   local lane, last = ARGV[2], ARGV[3] - 1
   return {
     microseconds(),
     call('EXISTS', WATCHER),
     call('SMEMBERS', taken_of(lane)),
-    call('ZRANGE', waiting_of(lane), 0, last, 'WITHSCORES'),
+    call('ZRANGE', waiting_of(lane), 0, -1, 'WITHSCORES'),
     call('ZRANGE', fresh_of(lane), 0, last, 'WITHSCORES'),
   }
 end

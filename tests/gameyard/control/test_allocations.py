@@ -124,6 +124,17 @@ def test_a_wait_that_runs_out_takes_nothing_later(plane, namespace):
     assert take(plane, namespace)["http"] == 200
 
 
+def test_a_request_refused_while_redis_is_frozen_is_withdrawn_afterwards(plane, namespace):
+    fill(plane, namespace, 0)
+    plane.process("redis").pause()
+    try:
+        assert take(plane, namespace, wait_seconds=200)["http"] == 503
+    finally:
+        plane.process("redis").resume()
+    with redis.Redis.from_url(plane.redis_url) as client:
+        eventually(lambda: take(plane, namespace)["http"] == 429 and not client.keys(f"gameyard:lane:*{namespace}*"))
+
+
 def test_a_time_limit_reclaims_only_its_own_match(plane, namespace):
     fill(plane, namespace, 2)
     unlimited, limited = (take(plane, namespace, **limit)["gameServerName"] for limit in ({}, {"match_seconds": 2}))

@@ -34,6 +34,13 @@ def wait_for_build(api, namespace, build, count):
     eventually(lambda: builds() == [build] * count)
 
 
+def add_quota(api, namespace, hard):
+    api.create(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}, "spec": {"hard": hard}}, namespace
+    )
+    eventually(lambda: api.get(QUOTAS, namespace, "cap")["status"].get("used"))
+
+
 def failure(api, namespace, name="fleet"):
     return conditions.find(api.get(FLEETS, namespace, name), conditions.REPLICA_FAILURE)
 
@@ -121,12 +128,16 @@ def test_f3_a_game_that_keeps_exiting_is_retried_ever_more_slowly(api, namespace
     eventually(lambda: wait_left(api, namespace) > 2, 120)
 
 
+def test_a_refused_set_shows_on_its_fleet(api, namespace):
+    add_quota(api, namespace, {"count/gameserversets.agones.dev": "0"})
+    api.create(fleet(), namespace)
+    assert "exceeded quota" in eventually(lambda: failure(api, namespace))["message"]
+    api.delete(QUOTAS, namespace, "cap")
+    wait_for_servers(api, namespace, 2)
+
+
 def test_f4_a_quota_costs_next_to_no_writes_and_lifting_it_starts_the_rest(sandbox, api, namespace):
-    api.create(
-        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}, "spec": {"hard": {"pods": "32"}}},
-        namespace,
-    )
-    eventually(lambda: api.get(QUOTAS, namespace, "cap")["status"].get("used"))
+    add_quota(api, namespace, {"pods": "32"})
     api.create(fleet(replicas=200), namespace)
     wait_for_servers(api, namespace, 32, timeout=120)
     assert "exceeded quota" in eventually(lambda: failure(api, namespace))["message"]

@@ -37,6 +37,10 @@ CASES = {
     "in a match": (match(), pod(), NODE, Action.WAIT, ""),
     "L1 no address at all": (match(), pod(), Node([]), Action.WAIT, ""),
     "L1 only the internal one": (match(), pod(), Node([("InternalIP", "10.0.0.1")]), Action.WAIT, ""),
+    "L1 only the other of a dual stack": (
+        match(sibling_addresses=["2001:db8::1"]), pod(), Node([("ExternalIP", "2001:db8::1")]), Action.WAIT, "",
+    ),
+    "development, in a fleet": (server(names.STARTING, development=True), None, None, Action.PREPARE, ""),
     "L1 another address": (match(), pod(), Node([("ExternalIP", "192.0.2.9")]), Action.MOVE, names.UNHEALTHY),
     "another address before Ready": (
         server(names.SCHEDULED, **PLACED), pod(), Node([("ExternalIP", "192.0.2.9")]), Action.PLACE, names.SCHEDULED,

@@ -55,6 +55,12 @@ def test_one_writer_whatever_the_task_and_no_lost_change(store):
     assert store.backlog.claim(DELETE).memos == {"a/1": b'{"n":1}'}
 
 
+def test_a_straggler_keeps_only_its_own_lock(store):
+    store.mark("a/1", "a/2")
+    store.backlog.finish(store.backlog.claim(SYNC), {}, {}, busy=["a/2"])
+    assert list(store.backlog.claim(SYNC, ["a/1", "a/2"]).memos) == ["a/1"]
+
+
 def test_a_dead_lease_returns_its_keys_and_its_holder_can_release_nothing(store):
     store.mark("a/1")
     dead = store.backlog.claim(SYNC)
