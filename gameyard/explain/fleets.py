@@ -39,7 +39,7 @@ def up_to_date(fleet: Obj, sets: Iterable[Obj]) -> int:
 
 def is_unseen(fleet: Obj) -> bool:
     """No worker has acted on its latest change."""
-    return (read(fleet, "status").get("observedGeneration") or 0) < fleet["metadata"].get("generation", 0)
+    return bool((read(fleet, "status").get("observedGeneration") or 0) < fleet["metadata"].get("generation", 0))
 
 
 def _state(fleet: Obj) -> tuple[str, str]:
