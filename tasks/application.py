@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import ssl
 
 from celery import Celery, signals, uuid
 from kombu.exceptions import KombuError
@@ -21,8 +22,10 @@ log = logging.getLogger(__name__)
 settings = load(Settings)
 
 _redis_options = {"master_name": settings.redis_master, "sentinel_kwargs": connection.sentinel_options(settings)}
+# Left to itself, the broker would accept any certificate.
+_tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} if settings.redis_url.startswith("rediss://") else None
 
-app = Celery("gameyard", include=["tasks.catalog"])
+app = Celery("gameyard", include=["tasks.catalog", "tasks.inspection"])
 app.conf.update(
     broker_url=connection.urls(settings),
     broker_transport_options={
@@ -35,6 +38,8 @@ app.conf.update(
         "visibility_timeout": 120,
     },
     broker_connection_max_retries=None,
+    broker_use_ssl=_tls,
+    redis_backend_use_ssl=_tls,
     broker_connection_retry_on_startup=True,
     broker_channel_error_retry=True,
     # Only ad hoc calls store a result.

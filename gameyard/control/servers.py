@@ -15,8 +15,10 @@ from gameyard.planners.lifecycle import Action, Step
 from gameyard.planners.roster import POD, SERVER, Facts
 from gameyard.resources import briefs, defaults, names, problems, states, validation
 from gameyard.resources.briefs import Node, Pod, Server
+from gameyard.resources.fields import ensure
 
 PORT_RETRY_SECONDS = 5
+SIDECAR_HEAD_START_SECONDS = 10
 
 
 async def sync_server(context: Context, turn: Turn, mirrored: bytes | None) -> None:
@@ -75,6 +77,12 @@ async def _change(context: Context, turn: Turn, step: Step, facts: Facts, server
             await _place(context, turn, server, step.state, facts)
         case Action.MOVE:
             await move(context, turn, server, step.state, step.reason, step.message)
+        case Action.WITHDRAW:
+            ensure(server, "metadata", "annotations")[names.POD_STOPPING] = "true"
+            await context.update(SERVER, server)
+            turn.story.append("withdrawn from allocation, as its Pod is stopping")
+        case Action.END_RESERVATION:
+            await _end_reservation(context, turn, server)
         case Action.RELEASE:
             meta = server["metadata"]
             meta["finalizers"] = [finalizer for finalizer in meta["finalizers"] if finalizer not in names.FINALIZERS]
@@ -91,6 +99,17 @@ async def move(context: Context, turn: Turn, server: Obj, state: str, reason: st
     await context.update(SERVER, server)
     context.events.record(server, state, message, WARNING if state in (names.UNHEALTHY, names.ERROR) else NORMAL)
     turn.story.append(f"{state} ({reason})" if reason else state)
+
+
+async def _end_reservation(context: Context, turn: Turn, server: Obj) -> None:
+    """The sidecar does this itself. After an API outage it may instead hold an Allocate(), which must land first."""
+    version, now = briefs.version_of(server), time.time()
+    if turn.memo.get("overdue_version") != version:
+        turn.memo.update(overdue_version=version, overdue_since=now)
+    if (wait := turn.memo["overdue_since"] + SIDECAR_HEAD_START_SECONDS - now) > 0:
+        turn.again(wait)
+    else:
+        await move(context, turn, server, names.READY, message="The reservation ran out.")
 
 
 def give_ports(server: Obj, picker: ports.PortPicker, cloud: Cloud) -> Obj:

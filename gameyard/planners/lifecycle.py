@@ -19,6 +19,8 @@ class Action(enum.Enum):
     CHANGE_PORTS = enum.auto()
     PLACE = enum.auto()
     MOVE = enum.auto()
+    WITHDRAW = enum.auto()
+    END_RESERVATION = enum.auto()
     DELETE_SERVER = enum.auto()
     DELETE_POD = enum.auto()
     RELEASE = enum.auto()
@@ -88,9 +90,11 @@ def _with_pod(server: Server, pod: Pod, node: Node | None, now: float) -> Step:
         if server.state == names.STARTING:
             return Step(Action.DELETE_POD, needs_proof=True)
         return _unhealthy("PodPortsDiffer", "The Pod was made before the server's ports changed.")
-    # A match may use its Pod's grace period to finish. An idle server must not be handed out meanwhile.
+    # A match may use its Pod's grace period to finish. No new one must start or join meanwhile.
     if pod.deleting and server.state not in names.HELD:
         return Step(Action.MOVE, names.UNHEALTHY, "PodDeleted", "The Pod is being deleted.")
+    if pod.deleting and not server.pod_stopping:
+        return Step(Action.WITHDRAW)
     if not pod.node:
         if not pod.short_of_ports or server.state != names.STARTING:
             return _WAIT
@@ -117,7 +121,7 @@ def _by_clock(server: Server, now: float) -> Step:
     if now < server.expires:
         return Step(Action.WAIT, look_at=server.expires)
     if server.state == names.RESERVED:
-        return Step(Action.MOVE, names.READY, message="The reservation ran out.")
+        return Step(Action.END_RESERVATION, names.READY, needs_proof=True)
     return Step(Action.MOVE, names.SHUTDOWN, "MatchTimeLimit", "The match reached its time limit.")
 
 

@@ -15,7 +15,7 @@ _COUNTER_ROOM, _LIST_ROOM = " counter room", " list room"
 
 
 def _tags(server: Server) -> Iterator[_Tag]:
-    if server.deleting or server.state not in (names.READY, names.ALLOCATED):
+    if server.deleting or server.pod_stopping or server.state not in (names.READY, names.ALLOCATED):
         return
     yield _EVERY
     yield from server.labels.items()

@@ -52,6 +52,7 @@ class Server(_Brief, frozen=True):
     allocation_keys: str = ""
     annotation_marks: list[int] = []
     ports_changed: bool = False
+    pod_stopping: bool = False
 
     @property
     def key(self) -> str:
@@ -148,6 +149,7 @@ def of_server(server: Obj) -> Server:
         errored_at=times.seconds_of(annotations.get(names.ERRORED_AT)),
         allocation_keys=annotations.get(names.ALLOCATION_KEYS, ""),
         annotation_marks=[annotation_mark(*entry) for entry in annotations.items()],
+        pod_stopping=names.POD_STOPPING in annotations,
         ports_changed=names.PORTS_CHANGED in annotations,
     )
 

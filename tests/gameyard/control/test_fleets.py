@@ -123,7 +123,7 @@ def test_f3_a_rejected_template_backs_off_says_why_and_wakes_when_mended(api, na
 def test_f3_a_game_that_keeps_exiting_is_retried_ever_more_slowly(api, namespace):
     api.create(fleet(replicas=3, command=["false"]), namespace)
     found = eventually(lambda: failure(api, namespace), 120)
-    assert (found["reason"], found["message"]) == ("GameCrashed", "The game exited with code 1.")
+    assert (found["reason"], found["message"]) == ("GameCrashed", "The game exited with code 1 (Error).")
 
     eventually(lambda: wait_left(api, namespace) > 2, 120)
 

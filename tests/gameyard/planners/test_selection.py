@@ -50,7 +50,9 @@ def test_filters(selector, fits):
 
 
 def test_only_live_servers_of_the_namespace_are_offered():
-    roster = roster_of(brief(deleting=True), brief(names.RESERVED), brief(names.SCHEDULED), brief(name="one"))
+    roster = roster_of(
+        brief(deleting=True), brief(pod_stopping=True), brief(names.RESERVED), brief(names.SCHEDULED), brief(name="one")
+    )
     assert picked(roster, Request("other", [Selector()]), request(), request()) == [None, "one", None]
 
 
