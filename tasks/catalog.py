@@ -13,6 +13,7 @@ from redis import RedisError
 from gameyard import Obj
 from gameyard.allocation import manifest as manifests
 from gameyard.control import upkeep
+from gameyard.kube.client import ApiError
 from gameyard.planners import work
 from gameyard.store.mirror import NotWholeError
 from tasks import stories
@@ -139,6 +140,8 @@ def resync(task: Any) -> str:
         return f"{ours.wait(upkeep.resync(ours.context))} servers had work due"
     except (RedisError, NotWholeError):
         return _REBUILDING
+    except ApiError as error:
+        return f"the Leases of ended matches are left for next time: {error.message}"
 
 
 @_task("tick")
