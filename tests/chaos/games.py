@@ -28,6 +28,10 @@ def tally_of(server):
     return int(server["metadata"]["annotations"].get(GAME_TALLY, 0))
 
 
+def has_lapsed(server):
+    return times.seconds_of(server["status"]["reservedUntil"]) <= time.time()
+
+
 def version_id(server):
     return server["metadata"]["uid"], server["metadata"]["resourceVersion"]
 
@@ -63,6 +67,10 @@ class Games:
                     await self._increment(server)
             elif state_of(server) == names.READY and chance < 0.01 and not self.winding_down:
                 await self._reserve(server)
+            elif state_of(server) == names.RESERVED and has_lapsed(server) and (self.winding_down or chance < 0.05):
+                server = copy.deepcopy(server)
+                states.move(server, names.READY, time.time())
+                await self._write(server)
 
     async def _write(self, server):
         await self._kube.call("PUT", SERVERS.path(*map(server["metadata"].get, ("namespace", "name"))), server)

@@ -1,10 +1,9 @@
 """Checks the first four promises against every version of every server, and against the callers' records."""
 
 import collections
-import time
 
-from gameyard.resources import names, times
-from tests.chaos.games import COUNTER, requests_on, tally_of, version_id
+from gameyard.resources import names
+from tests.chaos.games import COUNTER, has_lapsed, requests_on, tally_of, version_id
 from tests.chaos.load import KEYED, MOST_REPLICAS, ROLLING, SHARED, SURGE
 from tests.support import state_of
 from tests.support.instant_nodes import host_ports, is_deleting
@@ -62,7 +61,7 @@ class Observer:
 
     def _check_survival(self, old, new):
         """A Pod that is taken from a match shows here too: its game stops, and its server can only go Unhealthy."""
-        lapsed = state_of(old) == names.RESERVED and times.seconds_of(old["status"]["reservedUntil"]) <= time.time()
+        lapsed = state_of(old) == names.RESERVED and has_lapsed(old)
         if _standing(new) != state_of(old) and not lapsed and old["metadata"]["uid"] not in self._games.doomed:
             self.report(MATCHES_SURVIVE, f"{_name(old)} was {state_of(old)}, and is {_standing(new)} without cause")
 
