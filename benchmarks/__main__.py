@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import math
 import os
 import platform
 import time
@@ -14,11 +15,12 @@ import msgspec
 from benchmarks import OURS, PEER, chart, isolation, peer, report
 from benchmarks.results import Results, Run
 from benchmarks.rows import GROUPS, ROWS
-from benchmarks.runner import Runner, turns
+from benchmarks.runner import Runner, turns, until
 from benchmarks.sides import Gameyard, Side
 from workers.sandbox import install
 
 DIRECTORY = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+PEER_SHARE = 0.55
 ROW_CHOICES = {**GROUPS, "none": [], **{name: [name] for name in ROWS}}
 
 
@@ -65,6 +67,7 @@ def _save(results: Results, out: Path) -> None:
 @click.option("--runs", type=click.IntRange(1), default=3, help="Of each core row but the storm.")
 @click.option("--storm-runs", type=click.IntRange(1), default=1, help="A storm takes about two minutes.")
 @click.option("--size", type=click.IntRange(20), default=1000, help="Servers in a fleet.")
+@click.option("--minutes", default=math.inf, show_default=False, help="No row starts later than this.")
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -79,6 +82,7 @@ def main(
     runs: int,
     storm_runs: int,
     size: int,
+    minutes: float,
     out: Path | None,
 ) -> None:
     """Measure gameyard, and Agones beside it. Run nothing else on the machine meanwhile."""
@@ -101,15 +105,16 @@ def main(
     def record(row: str, set_up: str, run: Run) -> None:
         results.rows.setdefault(row, {}).setdefault(set_up, []).append(run)
         _save(results, out)
-        minutes, seconds = divmod(int(time.monotonic() - began), 60)
-        click.echo(f"{minutes:2}:{seconds:02} {report.progress(row, set_up, run)}", err=True)
+        elapsed = int(time.monotonic() - began)
+        click.echo(f"{elapsed // 60:2}:{elapsed % 60:02} {report.progress(row, set_up, run)}", err=True)
 
     for side, make in makers.items():
         for row in wanted & results.rows.keys():
             kept = results.rows[row].items()
             results.rows[row] = {set_up: done for set_up, done in kept if (set_up == OURS) != (side == OURS)}
         pending = turns(results, side, {row: storm_runs if row == "storm" else runs for row in ROWS if row in wanted})
-        Runner(make, out / side, size, record).run(pending)
+        deadline = began + 60 * minutes * (PEER_SHARE if side == PEER and OURS in makers else 1)
+        Runner(make, out / side, size, record).run(until(deadline, pending))
     _save(results, out)
     click.echo(report.markdown(results))
     click.echo(f"Results and logs are in {out}.", err=True)

@@ -141,23 +141,19 @@ def troubles(results: Results, row: str, set_up: str) -> list[str]:
 
 def judge(results: Results, line: Line) -> Outcome:
     peers = results.peers(line.row, line.figure, higher=line.higher, tuning=line.tuning)
-    # A set-up that was run once, and led in nothing that is repeated, gives way to one with a median.
+    # A set-up that was run only once gives way to one with a median.
     best = max(peers, key=lambda summary: summary.runs, default=None)
     return Outcome(line, results.summary(line.row, OURS, line.figure), best, troubles(results, line.row, OURS))
 
 
-def leaders(results: Results, row: str) -> list[str]:
-    """The set-ups of Agones that a core row's targets are now measured against."""
-    ranked = [
-        results.peers(row, line.figure, higher=line.higher, tuning=line.tuning)
-        for line in CORE
-        if line.row == row and line.times
-    ]
-    return [peers[0].set_up for peers in ranked if peers]
-
-
-def best_set_up(results: Results, row: str) -> str | None:
-    """By the row's first line, whatever the tuning."""
+def best_set_up(results: Results, row: str, tuning: str = "") -> str | None:
+    """Of Agones, by a core row's first line."""
     line = next(line for line in CORE if line.row == row)
-    peer = judge(results, line._replace(tuning="")).peer
+    peer = judge(results, line._replace(tuning=tuning)).peer
     return peer.set_up if peer else None
+
+
+def leaders(results: Results, row: str) -> list[str]:
+    """The best set-up of each tuning that a core row is compared with."""
+    tunings = dict.fromkeys(line.tuning for line in CORE if line.row == row)
+    return [best for tuning in tunings if (best := best_set_up(results, row, tuning))]

@@ -21,6 +21,7 @@ from workers.sandbox.processes import Process
 
 BINARIES = ("controller", "extensions", "allocator", "sdk-server")
 TUNING = {"ALLOCATION_BATCH_WAIT_TIME": "1ms", "API_SERVER_QPS": "5000", "API_SERVER_QPS_BURST": "5000"}
+SIDECAR_TUNING = ("--request-rate-limit=1ms",)
 ALWAYS = {
     # The default, `auto`, probes a cloud's metadata address.
     "CLOUD_PRODUCT": "generic",
@@ -45,7 +46,7 @@ class Agones(Side):
     name = PEER
 
     def __init__(self, directory: Path, binaries: Path, chart_directory: Path, set_up: str = USUAL_BEST) -> None:
-        self.cluster, self.sidecar = Cluster(directory), [binaries / "sdk-server"]
+        self.cluster = Cluster(directory)
         self._binaries, self._chart, self._first = binaries, chart_directory, set_up
         self._controller = self._set_up = ""
 
@@ -120,6 +121,7 @@ class Agones(Side):
 
     def use(self, set_up: str, controller: str = "") -> bool:
         controller = controller or set_up.partition("-")[0]
+        self.sidecar = [self._binaries / "sdk-server", *(SIDECAR_TUNING if set_up.startswith(TUNED) else ())]
         anew = controller != self._controller
         if anew:
             self._kill("controller", "extensions", "allocator")

@@ -35,8 +35,13 @@ def turns(results: Results, side: str, runs: Mapping[str, int]) -> Iterator[Turn
             yield name, lines.best_set_up(results, row.like) or USUAL_BEST
         elif row.set_ups:
             yield from ((name, set_up) for set_up in row.set_ups)
-            while short := [set_up for set_up in lines.leaders(results, name) if wanting(name, set_up, count)]:
-                yield name, short[0]
+            for leader in lines.leaders(results, name):
+                while wanting(name, leader, count):
+                    yield name, leader
+
+
+def until(deadline: float, pending: Iterator[Turn]) -> Iterator[Turn]:
+    return itertools.takewhile(lambda _: time.monotonic() < deadline, pending)
 
 
 def _describe(error: BaseException) -> str:

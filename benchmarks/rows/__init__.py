@@ -25,14 +25,14 @@ class Row(NamedTuple):
 
 
 def _allocating(measure: Callable[[Stage], Awaitable[Figures]], like: str = "burst") -> Row:
-    return Row(measure, 120, like=like, standing=True)
+    return Row(measure, 240, like=like, standing=True)
 
 
 ROWS = {
-    "scale": Row(scaling.scale, 150, CONTROLLER_SET_UPS),
-    "storm": Row(scaling.storm, 220, (USUAL_BEST,)),
-    "trickle": Row(allocation.trickle, 120, EVERY_SET_UP, standing=True),
-    "burst": Row(allocation.burst, 120, EVERY_SET_UP, standing=True),
+    "scale": Row(scaling.scale, 300, CONTROLLER_SET_UPS),
+    "storm": Row(scaling.storm, 240, (USUAL_BEST,)),
+    "trickle": Row(allocation.trickle, 240, EVERY_SET_UP, standing=True),
+    "burst": Row(allocation.burst, 240, EVERY_SET_UP, standing=True),
     "grpc": _allocating(allocation.grpc_mtls),
     "aggregated": _allocating(allocation.aggregated),
     "task": _allocating(allocation.task, like=""),
@@ -43,12 +43,12 @@ ROWS = {
     "packed": _allocating(allocation.packed),
     "beside": _allocating(allocation.beside, like="trickle"),
     "commands": _allocating(commands.commands, like=""),
-    "rollout": Row(scaling.rollout, 150, like="scale", standing=True, spends_fleet=True),
-    "small": Row(scaling.small, 60, like="trickle"),
-    "sdk": Row(sdk.sdk, 60, like="trickle"),
-    "fleets": Row(scaling.fleets, 150, like="scale"),
-    "workers": Row(limits.workers, 120, spends_side=True),
-    "large": Row(limits.large, 360, spends_side=True),
+    "rollout": Row(scaling.rollout, 300, like="trickle", standing=True, spends_fleet=True),
+    "small": Row(scaling.small, 120, like="trickle"),
+    "sdk": Row(sdk.sdk, 120, like="trickle"),
+    "fleets": Row(scaling.fleets, 300, like="trickle"),
+    "workers": Row(limits.workers, 180, spends_side=True),
+    "large": Row(limits.large, 600, spends_side=True),
     "up": Row(commands.up, 90, spends_side=True),
 }
 GROUPS = {

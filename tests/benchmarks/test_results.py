@@ -65,14 +65,14 @@ def test_the_chart_is_well_formed_even_for_no_writes_at_all():
     assert {"Storm, writes", "∞", "0/min vs 3,000/min"} <= set(ElementTree.fromstring(chart.svg(results)).itertext())
 
 
-def test_set_ups_are_repeated_until_the_leader_has_a_median():
-    found = {"defaults-3": [70], "defaults-1": [80], "tuned-3": [300, 100, 100], "tuned-1": [240, 250, 260]}
+def test_the_leading_set_up_is_repeated_and_runs_the_wide_rows():
+    found = {"defaults-3": [70], "defaults-1": [80], "tuned-3": [230], "tuned-1": [240, 200, 210]}
     results, order = results_of("burst"), []
     for row, set_up in turns(results, PEER, dict.fromkeys(["burst", "grpc", "task"], 3)):
         order.append((row, set_up))
         if row == "burst":
             results.rows[row].setdefault(set_up, []).append(Run({"per_s": found[set_up].pop(0)}))
-    assert order[4:] == [("burst", "tuned-3"), ("burst", "tuned-1"), ("burst", "tuned-1"), ("grpc", "tuned-1")]
+    assert order[4:] == [("burst", "tuned-1"), ("burst", "tuned-1"), ("grpc", "tuned-1")]
 
 
 def test_every_row_is_published():
