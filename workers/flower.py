@@ -8,6 +8,7 @@ import msgspec
 from celery.app.utils import find_app
 from flower.app import Flower
 from flower.options import options
+from flower.urls import handlers
 from flower.urls import settings as site
 from msgspec import Meta
 
@@ -41,6 +42,9 @@ def main() -> None:
     options.enable_events = False
     # Every Pod is a new worker name.
     options.purge_offline_workers = OFFLINE_SECONDS
+    options.tasks_columns = "name,state,result,exception,received,runtime,uuid"
+    # Flower serves this without the password.
+    handlers[:] = [route for route in handlers if route[0] != "/metrics"]
 
     flower = Flower(capp=find_app("tasks"), options=options, **site)
     flower.start_http_server()
