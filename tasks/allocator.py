@@ -12,7 +12,7 @@ from typing import Self
 
 from redis import RedisError
 
-from gameyard.allocation.request import NONE_AVAILABLE, TOO_LATE, Outcome, Request
+from gameyard.allocation.request import NONE_AVAILABLE, TOO_LATE, Outcome, Permitted, Request
 from gameyard.kube.client import Kube
 from gameyard.metrics import activity
 from gameyard.planners import work
@@ -69,13 +69,15 @@ class Allocator:
         self._open = False
         self._outbox.put(None)
 
-    async def allocate(self, request: Request, timeout: float | None = None) -> Outcome:
+    async def allocate(
+        self, request: Request, timeout: float | None = None, permitted: Permitted | None = None
+    ) -> Outcome:
         """`timeout` is the caller's own deadline. Cancelling the call withdraws a request that is still queued."""
-        started, outcome = time.monotonic(), await self._route(request, timeout)
+        started, outcome = time.monotonic(), await self._route(request, timeout, permitted)
         activity.allocation_answered(request, outcome, time.monotonic() - started)
         return outcome
 
-    async def _route(self, request: Request, timeout: float | None) -> Outcome:
+    async def _route(self, request: Request, timeout: float | None, permitted: Permitted | None) -> Outcome:
         if request.policies is None:
             return await self._allocate_here(request, timeout)
         # gRPC is 15 MB that most processes never need.
@@ -83,7 +85,9 @@ class Allocator:
 
         try:
             async with asyncio.timeout(timeout):
-                return await multicluster.allocate_across(request, self._kube, self._settings, self._allocate_here)
+                return await multicluster.allocate_across(
+                    request, self._kube, self._settings, self._allocate_here, permitted
+                )
         except TimeoutError:
             return TOO_LATE
 

@@ -1,6 +1,5 @@
 """Reads the manifests in a user's file."""
 
-import json
 from collections.abc import Hashable
 from typing import IO, Any
 
@@ -11,8 +10,15 @@ class ManifestError(OSError):
     """Its message names the file and the cause."""
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads YAML as kubectl does: a date is text, and a key given twice is a mistake."""
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """Reads YAML, and so JSON: a date is text, and a key given twice is a mistake.
+
+    libyaml's parser takes JSON that is indented with tabs. Its composer would overflow the stack on deep nesting.
+    """
+
+    def __init__(self, content: bytes) -> None:
+        yaml.CSafeLoader.__init__(self, content)
+        yaml.composer.Composer.__init__(self)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -33,11 +39,7 @@ def read_manifests(file: IO[bytes], limit: int) -> list[object]:
     if len(content) > limit:
         raise ManifestError(f"{file.name} is larger than {limit} bytes")
     try:
-        try:
-            # JSON is nearly YAML, but not when it is indented with tabs.
-            return [json.loads(content)]
-        except ValueError:
-            return [document for document in yaml.load_all(content, _Loader) if document is not None]
+        return [document for document in yaml.load_all(content, _Loader) if document is not None]
     except RecursionError:
         raise ManifestError(f"{file.name} is nested too deeply") from None
     except yaml.reader.ReaderError as error:

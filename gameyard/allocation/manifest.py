@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from gameyard.allocation.reading import InvalidRequest, entry, read
-from gameyard.allocation.request import CounterAction, ListAction, Request, Room, Selector
+from gameyard.allocation.request import CounterAction, ListAction, Part, Request, Room, Selector
 from gameyard.kube.kinds import ALLOCATIONS
 from gameyard.resources import meta_rules, names
 from gameyard.resources.capacity import LIST_LIMIT, Priority
@@ -38,26 +38,22 @@ _OPTIONS = frozenset({names.IDEMPOTENCY_KEY, *MAX_SECONDS})
 _MANAGED = frozenset(
     {
         *(names.FLEET_LABEL, names.SET_LABEL, names.SERVER_LABEL, names.ROLE_LABEL),
-        *(names.CONTAINER, names.DEV_ADDRESS, names.ERRORED_AT, names.SDK_VERSION, "agones.dev/ready-container-id"),
+        *(names.CONTAINER, names.DEV_ADDRESS, names.ERRORED_AT, names.SDK_VERSION, names.READY_CONTAINER),
     }
 )
 
 
-class _Part(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    pass
-
-
-class Patch(_Part, frozen=True):
+class Patch(Part, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 
-class MultiCluster(_Part, frozen=True):
+class MultiCluster(Part, frozen=True):
     enabled: bool = False
     policy_selector: LabelSelector | None = None
 
 
-class Spec(_Part, frozen=True):
+class Spec(Part, frozen=True):
     selectors: list[Selector] = []
     preferred: list[Selector] = []
     required: Selector | None = None
@@ -86,7 +82,7 @@ class Metadata(Patch, frozen=True):
     uid: Any = None
 
 
-class Manifest(_Part, frozen=True):
+class Manifest(Part, frozen=True):
     api_version: str = ""
     kind: str = ""
     metadata: Metadata = Metadata()

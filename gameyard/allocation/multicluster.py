@@ -11,7 +11,7 @@ import msgspec
 
 from gameyard import Obj
 from gameyard.allocation import remote, wire
-from gameyard.allocation.request import NONE_AVAILABLE, Outcome, Request
+from gameyard.allocation.request import NONE_AVAILABLE, Outcome, Permitted, Request
 from gameyard.kube.client import ApiError, Kube
 from gameyard.kube.kinds import POLICIES, SECRETS
 from gameyard.resources.problems import shown
@@ -81,8 +81,27 @@ def _unread(what: str, error: ApiError) -> Outcome:
     return Outcome("Unavailable" if error.transient else "Refused", message=f"cannot read {what}: {error}")
 
 
-async def allocate_across(request: Request, kube: Kube, settings: Settings, local: Local) -> Outcome:
+def _guarded(local: Local, home: str, permitted: Permitted) -> Local:
+    """The right to write a policy in one namespace gives no right to another's servers."""
+
+    async def allocate(request: Request) -> Outcome:
+        try:
+            if request.namespace != home and not await permitted(request.namespace):
+                message = f"a policy names the namespace {shown(request.namespace)}, where the caller may not allocate"
+                return Outcome("Refused", message=message)
+        except ApiError as error:
+            return _unread("the caller's permission", error)
+        return await local(request)
+
+    return allocate
+
+
+async def allocate_across(
+    request: Request, kube: Kube, settings: Settings, local: Local, permitted: Permitted | None = None
+) -> Outcome:
     """Without a server, the answer is UnAllocated only if every cluster said so: a failure may hide capacity."""
+    if permitted:
+        local = _guarded(local, request.namespace, permitted)
     query = request.policies.query() if request.policies else ""
     try:
         policies = await _cached(
@@ -93,7 +112,7 @@ async def allocate_across(request: Request, kube: Kube, settings: Settings, loca
         return _unread("the allocation policies", error)
     clusters = cluster_order(policies, request.idempotency_key)
     if not clusters:
-        return Outcome("Refused", message="no multi-cluster allocation policy is specified")
+        return Outcome("Refused", message=f"no {POLICIES.name} applies to this request")
 
     # A server elsewhere now is better than a wait here, so every cluster is asked before any is waited on.
     at_once = msgspec.structs.replace(request, wait_seconds=0)

@@ -18,6 +18,8 @@ MAX_DEPTH = 32
 MAX_ENTRIES = 1000
 MAX_VALUES = 10_000
 MAX_PROBLEMS = 10
+# For a call through the API server, which ends any after 60 s.
+MAX_WAIT_SECONDS = 50
 INT64 = range(-(2**63), 2**63)
 
 _INTEGER = re.compile(r"-?[0-9]{1,19}")

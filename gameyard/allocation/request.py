@@ -3,6 +3,7 @@
 Field names follow GameServerAllocation's, so `msgspec.convert` reads a manifest's parts.
 """
 
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 import msgspec
@@ -12,12 +13,15 @@ from gameyard.resources import names
 from gameyard.resources.capacity import Priority
 from gameyard.resources.selectors import LabelSelector
 
+# Whether the caller may allocate in a namespace.
+Permitted = Callable[[str], Awaitable[bool]]
 
-class _Part(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+
+class Part(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     pass
 
 
-class Room(_Part, frozen=True):
+class Room(Part, frozen=True):
     """Bounds on a counter, a list or the players. A maximum of 0 is no bound."""
 
     min_available: int = 0
@@ -34,19 +38,19 @@ class Selector(LabelSelector, frozen=True):
     lists: dict[str, Room] = {}
 
 
-class CounterAction(_Part, frozen=True):
+class CounterAction(Part, frozen=True):
     action: str | None = None
     amount: int | None = None
     capacity: int | None = None
 
 
-class ListAction(_Part, frozen=True):
+class ListAction(Part, frozen=True):
     add_values: list[str] = []
     delete_values: list[str] = []
     capacity: int | None = None
 
 
-class Request(_Part, frozen=True):
+class Request(Part, frozen=True):
     """Already valid, with `preferred` and `required` folded into at least one selector."""
 
     namespace: str

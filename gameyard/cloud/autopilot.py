@@ -55,14 +55,14 @@ class Autopilot:
     def port_problems(self, port: Obj, field: str) -> list[Problem]:
         problems = []
         if port["portPolicy"] == "Static":
-            detail = "portPolicy must be Dynamic, Passthrough, or None on GKE Autopilot"
+            detail = "GKE Autopilot picks host ports itself: use Dynamic, Passthrough or None"
             problems.append(invalid(f"{field}.portPolicy", "Static", detail))
         if port["range"] != DEFAULT_RANGE and port["portPolicy"] != "None":
-            problems.append(invalid(f"{field}.range", port["range"], "range must not be used on GKE Autopilot"))
+            problems.append(invalid(f"{field}.range", port["range"], "GKE Autopilot has only the default range"))
         return problems
 
     def scheduling_problems(self, scheduling: str, field: str) -> list[Problem]:
-        detail = "scheduling strategy must be Packed on GKE Autopilot"
+        detail = "GKE Autopilot allows only Packed"
         return [] if scheduling == "Packed" else [invalid(field, scheduling, detail)]
 
 

@@ -13,6 +13,7 @@ from gameyard.planners import selection, work
 from gameyard.planners.roster import SERVER, target_of
 from gameyard.planners.selection import Pick
 from gameyard.resources import briefs, names
+from gameyard.resources.fields import version_of
 from gameyard.store import lanes
 from gameyard.store.lanes import Ticket
 
@@ -181,7 +182,7 @@ class _Lane:
             ready = {"labelSelector": query, "fieldSelector": f"status.state={names.READY}", "resourceVersion": "0"}
             for server in await context.kube.list(kinds.SERVERS, namespace, **ready):
                 known = context.roster.servers.get(briefs.key_of(server))
-                is_news = not known or known.version < briefs.version_of(server)
+                is_news = not known or known.version < version_of(server)
                 if is_news and "deletionTimestamp" not in server["metadata"]:
                     context.mirror.note(SERVER, server)
                     lags = True

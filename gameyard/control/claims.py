@@ -12,8 +12,9 @@ from gameyard.kube.client import ApiError
 from gameyard.planners import selection
 from gameyard.planners.roster import SERVER
 from gameyard.planners.selection import Pick
-from gameyard.resources import briefs, names
+from gameyard.resources import names
 from gameyard.resources.briefs import Server
+from gameyard.resources.fields import version_of
 from gameyard.store.lanes import Ticket
 
 WRITES_REMEMBERED = 16
@@ -74,6 +75,6 @@ async def _has_landed(context: Context, chosen: Server, mark: str, marks_before:
     marks = _writes(live)
     if mark in marks:
         return True
-    may_yet_land = briefs.version_of(live) == chosen.version
+    may_yet_land = version_of(live) == chosen.version
     pushed_out = len(marks) == WRITES_REMEMBERED and not set(marks) & set(marks_before)
     return None if may_yet_land or pushed_out else False

@@ -18,6 +18,7 @@ from gameyard.planners import ports, work
 from gameyard.planners.roster import AUTOSCALER, FLEET, SERVER, SET, Roster
 from gameyard.resources import briefs
 from gameyard.resources.briefs import Server
+from gameyard.resources.fields import version_of
 from gameyard.settings import Settings
 from gameyard.store.backlog import Backlog
 from gameyard.store.lanes import Lanes
@@ -91,7 +92,7 @@ class Context:
     async def whole(self, server: Server, mirrored: bytes | None) -> Obj:
         """The object at exactly the version of the brief, which is what the decision was made on."""
         obj: Obj | None = msgspec.json.decode(mirrored) if mirrored else await self.reread(server)
-        if not obj or briefs.version_of(obj) != server.version:
+        if not obj or version_of(obj) != server.version:
             raise ApiError(409, f"{server.key} has changed")
         return obj
 

@@ -9,7 +9,7 @@ from typing import Any
 from gameyard import Obj
 from gameyard.kube import kinds
 from gameyard.kube.client import METADATA_ONLY, ApiError, Kube
-from gameyard.resources import states, times
+from gameyard.resources.events import event_about
 
 NORMAL, WARNING = "Normal", "Warning"
 # Enough for a small fleet's whole history.
@@ -28,20 +28,7 @@ class Events:
     def record(self, obj: Obj, reason: str, message: str, level: str = NORMAL) -> None:
         if level == NORMAL and not self._afford():
             return
-        meta, stamp = obj["metadata"], times.stamp(time.time())
-        subject = {field: meta[field] for field in ("namespace", "name", "uid")}
-        event = {
-            "metadata": {"namespace": meta["namespace"], "name": f"{meta['name'][:200]}.{time.time_ns():x}"},
-            "involvedObject": {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **subject},
-            "type": level,
-            "reason": reason,
-            "message": message[: states.MESSAGE_LIMIT],
-            "source": {"component": "gameyard"},
-            "firstTimestamp": stamp,
-            "lastTimestamp": stamp,
-            "count": 1,
-        }
-        self._start(self._write(event))
+        self._start(self._write(event_about(obj, level, reason, message, source="gameyard")))
 
     def _afford(self) -> bool:
         now = time.monotonic()

@@ -15,7 +15,7 @@ from gameyard.planners.lifecycle import Action, Step
 from gameyard.planners.roster import POD, SERVER, Facts
 from gameyard.resources import briefs, defaults, names, problems, states, validation
 from gameyard.resources.briefs import Node, Pod, Server
-from gameyard.resources.fields import ensure
+from gameyard.resources.fields import ensure, version_of
 
 PORT_RETRY_SECONDS = 5
 SIDECAR_HEAD_START_SECONDS = 10
@@ -88,7 +88,7 @@ async def _change(context: Context, turn: Turn, step: Step, facts: Facts, server
             meta["finalizers"] = [finalizer for finalizer in meta["finalizers"] if finalizer not in names.FINALIZERS]
             await context.kube.update(kinds.SERVERS, server, accept=METADATA_ONLY)
             if not meta["finalizers"]:
-                context.mirror.note_gone(SERVER, turn.key, briefs.version_of(server))
+                context.mirror.note_gone(SERVER, turn.key, version_of(server))
             turn.memo.clear()
             turn.story.append("gone")
 
@@ -103,7 +103,7 @@ async def move(context: Context, turn: Turn, server: Obj, state: str, reason: st
 
 async def _end_reservation(context: Context, turn: Turn, server: Obj) -> None:
     """The sidecar does this itself. After an API outage it may instead hold an Allocate(), which must land first."""
-    version, now = briefs.version_of(server), time.time()
+    version, now = version_of(server), time.time()
     if turn.memo.get("overdue_version") != version:
         turn.memo.update(overdue_version=version, overdue_since=now)
     if (wait := turn.memo["overdue_since"] + SIDECAR_HEAD_START_SECONDS - now) > 0:

@@ -8,7 +8,7 @@ from gameyard import Obj
 from gameyard.explain.causes import Cause, Finding
 from gameyard.explain.fleets import span
 from gameyard.resources import briefs, names
-from gameyard.resources.fields import read
+from gameyard.resources.fields import read, version_of
 
 IMAGE_REASONS = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "RegistryUnavailable"}
 CONFIG_REASONS = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
@@ -80,7 +80,7 @@ def _of_pod(pod: Obj, warnings: Iterable[Obj]) -> Finding:
         advice = f"Read `kubectl logs {where} -c {game}`."
         return Finding(Cause.GAME_NOT_READY, "The game is running, and has not called Ready.", advice=advice)
     own = (event for event in warnings if event["involvedObject"].get("uid") == brief.uid)
-    latest = max(own, key=briefs.version_of, default={})
+    latest = max(own, key=version_of, default={})
     message = f"The Node {brief.node} has yet to start the game's container."
     return Finding(Cause.POD_STARTING, message, latest.get("message", ""), f"Read `kubectl describe pod {where}`.")
 

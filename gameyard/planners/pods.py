@@ -17,7 +17,6 @@ HEALTH_PORT = 8080
 PROBE_TIMEOUT = 10
 # The game's probe also fails while its sidecar is down. The sidecar reports missed pings itself, so the probe can wait.
 SIDECAR_RESTART_SECONDS = 60
-TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 _SIDECAR_ALIVE = {"httpGet": {"path": "/healthz", "port": HEALTH_PORT}, "timeoutSeconds": PROBE_TIMEOUT}
 _SIDECAR_STARTUP = _SIDECAR_ALIVE | {"periodSeconds": 1, "failureThreshold": 300}
@@ -158,4 +157,4 @@ def _hide_token(pod_spec: Obj, game: Obj) -> None:
     taken = {volume.get("name") for volume in pod_spec.get("volumes") or ()}
     name = "gameyard-empty" if "empty" in taken else "empty"
     _append(pod_spec, "volumes", {"name": name, "emptyDir": {}})
-    _append(game, "volumeMounts", {"name": name, "mountPath": TOKEN_PATH, "readOnly": True})
+    _append(game, "volumeMounts", {"name": name, "mountPath": names.SERVICE_ACCOUNT_PATH, "readOnly": True})

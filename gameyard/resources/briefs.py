@@ -7,10 +7,10 @@ import msgspec
 from gameyard import Obj
 from gameyard.resources import names, quantities, times
 from gameyard.resources.capacity import Counter, ValueList
+from gameyard.resources.fields import version_of
 
 DRAIN_TAINTS = frozenset({"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"})
 NO_FREE_PORT = "NoFreePort"
-_READY_CONTAINER = "agones.dev/ready-container-id"
 
 
 class _Brief(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -85,10 +85,6 @@ class Node(_Brief, frozen=True):
 
 def key_of(obj: Obj) -> str:
     return f"{obj['metadata'].get('namespace', '')}/{obj['metadata']['name']}"
-
-
-def version_of(obj: Obj) -> int:
-    return int(obj["metadata"].get("resourceVersion") or 0)
 
 
 def controller_uid(obj: Obj, kind: str) -> str:
@@ -166,7 +162,7 @@ def _pod_ending(pod: Obj) -> Ending | None:
     )
     if not finished:
         # Pods that Agones made without a native sidecar restart their game, and name the one that was Ready.
-        ready_as = annotations.get(_READY_CONTAINER)
+        ready_as = annotations.get(names.READY_CONTAINER)
         if ready_as and game.get("containerID") and (exited or game["containerID"] != ready_as):
             return Ending(names.UNHEALTHY, "GameCrashed", "The game container stopped after it was Ready.")
         return None

@@ -20,6 +20,10 @@ def read(obj: Obj | None, *path: str) -> Obj:
     return obj or {}
 
 
+def version_of(obj: Obj) -> int:
+    return int(obj["metadata"].get("resourceVersion") or 0)
+
+
 def ensure(obj: Obj, *path: str) -> Obj:
     """The mapping at `path`, made where it is missing."""
     for key in path:

@@ -24,6 +24,7 @@ FINALIZER: Final = "agones.dev/controller"
 # Servers made by old releases of Agones carry the bare group name.
 FINALIZERS: Final = frozenset({FINALIZER, "agones.dev"})
 SIDECAR_CONTAINER: Final = "agones-gameserver-sidecar"
+SERVICE_ACCOUNT_PATH: Final = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 FLEET_LABEL: Final = "agones.dev/fleet"
 SET_LABEL: Final = "agones.dev/gameserverset"
@@ -35,6 +36,7 @@ CONTAINER: Final = "agones.dev/container"
 DEV_ADDRESS: Final = "agones.dev/dev-address"
 ERRORED_AT: Final = "agones.dev/errored-at"
 LAST_ALLOCATED: Final = "agones.dev/last-allocated"
+READY_CONTAINER: Final = "agones.dev/ready-container-id"
 SDK_VERSION: Final = "agones.dev/sdk-version"
 
 # Set by callers, in an allocation's metadata patch.

@@ -1,4 +1,7 @@
-"""What Agones refuses, with its causes in its order. Nothing here changes its argument or raises."""
+"""What Agones refuses, with its causes in its order. Nothing here changes its argument or raises.
+
+Agones' e2e tests match on the messages about containers, resources and a forbidden hostPort, so those keep its words.
+"""
 
 import ipaddress
 from collections.abc import Iterator
@@ -59,7 +62,7 @@ def set_problems(obj: Obj, cloud: Cloud, old: Obj | None = None) -> list[Problem
         return name_problems(read(server_set, "metadata").get("name", "")) + _template_problems(spec, cloud)
     if fingerprint(spec.get("template")) != fingerprint(read(old, "spec", "template")):
         return [
-            Problem("spec.template", "FieldValueInvalid", "Invalid value: GameServerSet template cannot be updated")
+            Problem("spec.template", "FieldValueInvalid", "Invalid value: a set keeps the template it was made with")
         ]
     return []
 
@@ -69,9 +72,9 @@ def _budget_problems(budgets: Obj) -> Iterator[Problem]:
         field, value = f"spec.strategy.rollingUpdate.{key}", budgets[key]
         if isinstance(value, int):
             if value < 1:
-                yield invalid(field, value, "must be at least 1")
+                yield invalid(field, value, "must be 1 or more")
         elif not 1 <= (percentage(value) or 0) <= 99:
-            yield invalid(field, value, "must be between 1% and 99%")
+            yield invalid(field, value, "must be a percentage from 1% to 99%")
 
 
 def _template_problems(spec: Obj, cloud: Cloud) -> list[Problem]:
@@ -97,12 +100,12 @@ def _development_problems(address: str, spec: Obj) -> Iterator[Problem]:
     try:
         ipaddress.ip_address(address)
     except ValueError:
-        yield invalid(f"metadata.annotations.{names.DEV_ADDRESS}", address, "must be a valid IP address")
+        yield invalid(f"metadata.annotations.{names.DEV_ADDRESS}", address, "is not an IP address")
     for index, port in enumerate(spec.get("ports", ())):
         if not port.get("hostPort"):
             yield required(f"spec.ports[{index}].hostPort", f"a server with {names.DEV_ADDRESS} needs one")
         if port["portPolicy"] != "Static":
-            yield required(f"spec.ports[{index}].portPolicy", "PortPolicy must be Static")
+            yield required(f"spec.ports[{index}].portPolicy", f"a server with {names.DEV_ADDRESS} needs Static")
     yield from metadata_problems(read(spec, "template", "metadata"), "spec.template.metadata")
 
 
@@ -131,9 +134,9 @@ def _spec_problems(spec: Obj, cloud: Cloud, field: str) -> Iterator[Problem]:
 def _port_problems(port: Obj, field: str) -> Iterator[Problem]:
     policy, has_container_port = port["portPolicy"], port.get("containerPort", 0) > 0
     if policy in ("Dynamic", "Static") and not has_container_port:
-        yield required(f"{field}.containerPort", "ContainerPort must be defined for Dynamic and Static PortPolicies")
+        yield required(f"{field}.containerPort", f"a {policy} port needs one")
     if policy == "Passthrough" and has_container_port:
-        yield required(f"{field}.containerPort", "ContainerPort cannot be specified with Passthrough PortPolicy")
+        yield required(f"{field}.containerPort", "leave it out: a Passthrough port uses its host port")
     if policy in ASSIGNED_POLICIES and port.get("hostPort", 0) > 0:
         yield forbidden(f"{field}.hostPort", "HostPort cannot be specified with a Dynamic or Passthrough PortPolicy")
 

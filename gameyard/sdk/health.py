@@ -2,7 +2,19 @@
 
 from gameyard import Obj
 from gameyard.resources import names
+from gameyard.resources.fields import read
 from gameyard.sdk.lifecycle import state_of
+
+
+def must_ping(server: Obj) -> bool:
+    """A game with a liveness probe of its own need not, unless that probe asks the sidecar."""
+    spec = server["spec"]
+    containers = read(spec, "template", "spec").get("containers") or ()
+    probe = read(
+        next((each for each in containers if each.get("name") == spec.get("container")), None), "livenessProbe"
+    )
+    asks_sidecar = not probe or read(probe, "httpGet").get("path") == "/gshealthz"
+    return asks_sidecar and not read(spec, "health").get("disabled")
 
 
 class Pulse:

@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from gameyard import Obj
+from gameyard.resources.fields import version_of
 from gameyard.sdk import lifecycle
 from gameyard.sdk.changes import Change, Code, Refusal, draft_of
 
@@ -21,10 +22,6 @@ class Write(NamedTuple):
     outcomes: dict[Change, object]
     # None when the changes alter nothing.
     body: Obj | None
-
-
-def _version(server: Obj) -> int:
-    return int(server["metadata"]["resourceVersion"])
 
 
 def _token(server: Obj) -> str | None:
@@ -83,7 +80,7 @@ class Ledger:
 
     def observe(self, server: Obj) -> list[Change] | None:
         """Takes in a version from anywhere. Returns the changes that an allocation overtook, or None if it is old."""
-        if _version(server) <= _version(self.stored):
+        if version_of(server) <= version_of(self.stored):
             return None
         before, self.stored = self.stored, draft_of(server)
         if self.write and self.write.body and _token(self.write.body) == _token(server):

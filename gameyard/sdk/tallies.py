@@ -1,6 +1,6 @@
 """Counters and lists. Allocations change them too, so every change here is exact.
 
-The refusals keep Agones' wording, since games match on it.
+Agones' e2e tests match on the "out of range" and "not found" refusals, so those keep its words.
 """
 
 from collections.abc import Iterable
@@ -38,7 +38,7 @@ def _within(count: int, capacity: int) -> int:
 def update_counter(name: str, *, capacity: int | None = None, count: int | None = None, add: int = 0) -> Change:
     """A lower capacity cuts the count down to it. A count or a sum out of range is refused."""
     if capacity is None and count is None and not add:
-        raise Refusal("invalid argument. Malformed CounterUpdateRequest: it sets none of count, capacity and countDiff")
+        raise Refusal("the update sets none of count, capacity and countDiff")
     if capacity is not None and capacity < 0:
         raise Refusal(f"out of range. Capacity must be greater than or equal to 0. Found Capacity: {capacity}")
 
@@ -81,7 +81,7 @@ def add_value(name: str, value: str) -> Change:
                 f"out of range. No available capacity. Current Capacity: {before.capacity}, List Size: {before.count}"
             )
         if value in before.values:
-            raise Refusal(f"already exists. Value: {value} already in List: {name}")
+            raise Refusal(f"the list {name} already holds {value}")
         return _store(draft, name, before.capacity, [*before.values, value])
 
     return Change(apply)

@@ -11,6 +11,7 @@ import redis
 from gameyard import Obj
 from gameyard.planners.roster import AUTOSCALER, FLEET, NODE, POD, QUOTA, SERVER, SET, Roster
 from gameyard.resources import briefs
+from gameyard.resources.fields import version_of
 from gameyard.store import connection
 
 VACANCY_POLL_SECONDS = 0.5
@@ -54,7 +55,7 @@ def entry_of(table: str, obj: Obj) -> Entry:
     obj["metadata"].pop("managedFields", None)
     brief = _encode(_FORMS[table][0](obj))
     whole = _encode(obj) if table == SERVER else b""
-    return Entry(entry_id(table, briefs.key_of(obj)), briefs.version_of(obj), brief, whole)
+    return Entry(entry_id(table, briefs.key_of(obj)), version_of(obj), brief, whole)
 
 
 def removal_of(table: str, key: str, version: int) -> Entry:

@@ -8,6 +8,7 @@ import itertools
 from gameyard.kube.client import MERGE_PATCH, METADATA_ONLY, ApiError
 from gameyard.kube.kinds import NODES, PODS, SERVERS
 from gameyard.resources import briefs, names
+from gameyard.resources.fields import version_of
 from tests.support.waiting import state_of
 from workers.sandbox import accounts
 
@@ -50,7 +51,7 @@ class View(dict):
         pairs = [(self.pop(uid, None), new) for uid, new in changes.items()]
         self.update({uid: new for uid, new in changes.items() if new})
         for old, new in pairs:
-            if not (old and new and briefs.version_of(old) == briefs.version_of(new)):
+            if not (old and new and version_of(old) == version_of(new)):
                 for listener in self.listeners:
                     listener(old, new)
 

@@ -8,8 +8,10 @@ LOOPBACK = "127.0.0.1"
 
 
 class Link:
+    """Each new connection goes to the `target_port` of that moment."""
+
     def __init__(self, port, target_port):
-        self.port, self._target_port = port, target_port
+        self.port, self.target_port = port, target_port
         self._sockets = []
         self.restore()
 
@@ -30,11 +32,13 @@ class Link:
             with contextlib.suppress(OSError, IndexError), self._sockets.pop(0) as each:
                 each.shutdown(socket.SHUT_RDWR)
 
+    close = cut
+
     def _accept(self, listener):
         with contextlib.suppress(OSError):
             while True:
                 client, _ = listener.accept()
-                target = socket.create_connection((LOOPBACK, self._target_port))
+                target = socket.create_connection((LOOPBACK, self.target_port))
                 self._sockets += [client, target]
                 for ends in ((client, target, False), (target, client, True)):
                     threading.Thread(target=self._copy, args=ends, daemon=True).start()

@@ -13,10 +13,10 @@ from tests.support import eventually, http, wait_for_state
 
 
 class Sidecar:
-    def __init__(self, sandbox, ports, *arguments):
+    def __init__(self, sandbox, ports, *arguments, program=("workers.cli", "sidecar")):
         self.grpc_port, self.http_port, self.health_port = ports
         flags = [f"--{name}-port={port}" for name, port in zip(("grpc", "http", "health"), ports, strict=True)]
-        command = [sys.executable, "-m", "workers.cli", "sidecar", *flags, *arguments]
+        command = [sys.executable, "-m", *program, *flags, *arguments]
         self.process = sandbox.spawn("sidecar", command, env={}, ready=self._listening)
         self.process.wait_ready()
 
@@ -54,11 +54,11 @@ class Sidecar:
 class ClusterSidecar(Sidecar):
     """It reaches the API server through `link`, with a token that is bound to its Pod."""
 
-    def __init__(self, sandbox, ports, link, server, kubeconfig):
+    def __init__(self, sandbox, ports, link, server, kubeconfig, program):
         self.api, self.link, self.kubeconfig = sandbox.api, link, kubeconfig
         self.namespace, self.name = server["metadata"]["namespace"], server["metadata"]["name"]
         identity = [f"--gameserver-name={self.name}", f"--pod-namespace={self.namespace}"]
-        super().__init__(sandbox, ports, *identity, f"--kubeconfig={kubeconfig}")
+        super().__init__(sandbox, ports, *identity, f"--kubeconfig={kubeconfig}", program=program)
         eventually(lambda: self.probe("/healthz") == 200)
 
     def stored(self):

@@ -11,10 +11,9 @@ from gameyard.allocation.reading import MAX_BYTES, InvalidRequest, read
 from gameyard.kube.client import ApiError, Kube
 from gameyard.kube.kinds import ALLOCATIONS
 from gameyard.resources import names
-from workers.cli.cluster import Cluster, cluster_options, print_document
+from workers.cli.cluster import EXIT_NONE_AVAILABLE, Cluster, cluster_options, print_document
 from workers.manifests import read_manifests
 
-NONE_AVAILABLE = 3
 # Past the API server's own limit on a call, so that its answer is the one we show.
 CALL_SECONDS = 65
 
@@ -98,4 +97,4 @@ def command(
     if not allocated:
         wanted = f"of the fleet {fleet}" if fleet else "that matches"
         click.echo(f"No game server {wanted} is available in the namespace {namespace}.", err=True)
-        raise SystemExit(NONE_AVAILABLE)
+        raise SystemExit(EXIT_NONE_AVAILABLE)

@@ -11,8 +11,10 @@ import click
 import yaml
 
 from gameyard.kube.client import ApiError, Kube
+from gameyard.resources import names
 
-POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+POD_NAMESPACE = Path(names.SERVICE_ACCOUNT_PATH, "namespace")
+EXIT_NONE_AVAILABLE = 3
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")

@@ -6,17 +6,14 @@ import click
 import msgspec
 
 from gameyard import Obj
-from gameyard.allocation.reading import MAX_BYTES
+from gameyard.allocation.reading import MAX_BYTES, MAX_WAIT_SECONDS
 from gameyard.kube.client import ApiError, Kube
 from gameyard.kube.kinds import TASK_CALLS
 from gameyard.resources import names
 from gameyard.resources.fields import TooDeep, pruned
 from workers.cli import reports
-from workers.cli.cluster import Cluster, cluster_options
+from workers.cli.cluster import EXIT_NONE_AVAILABLE, Cluster, cluster_options
 from workers.manifests import read_manifests
-
-LONGEST_SECONDS = 50
-NONE_AVAILABLE = 3
 
 
 class Entry(msgspec.Struct):
@@ -104,8 +101,8 @@ def list_tasks(output: str | None) -> None:
 @click.option("-f", "--filename", "file", type=click.File("rb"), help="The manifest for allocate; - is standard input.")
 @click.option(
     "--timeout",
-    type=click.IntRange(1, LONGEST_SECONDS),
-    default=LONGEST_SECONDS,
+    type=click.IntRange(1, MAX_WAIT_SECONDS),
+    default=MAX_WAIT_SECONDS,
     metavar="SECONDS",
     help="How long to wait for the result.",
 )
@@ -150,4 +147,4 @@ def run(
     else:
         click.echo(_text(result))
     if "manifest" in entry.arguments and result["state"] != names.ALLOCATED:
-        raise SystemExit(NONE_AVAILABLE if result["state"] == "UnAllocated" else 1)
+        raise SystemExit(EXIT_NONE_AVAILABLE if result["state"] == "UnAllocated" else 1)

@@ -65,7 +65,9 @@ async def serve(settings: Settings, own: ExtensionsSettings) -> None:
     async with Kube(credentials.discover()) as kube, Allocator(settings, kube) as allocator:
         access = Access(kube)
         cloud = await _learn_cluster(kube, settings, access, service)
-        api = AggregatedApi(access, lambda request: service.see_through(allocator.allocate(request)))
+        api = AggregatedApi(
+            access, lambda request, may: service.see_through(allocator.allocate(request, permitted=may))
+        )
         for_the_cli = operations.Operations(settings, access)
 
         async def route(call: web.BaseRequest) -> web.Response:

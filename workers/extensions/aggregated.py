@@ -9,8 +9,17 @@ from aiohttp import web
 
 from gameyard import Obj
 from gameyard.allocation import manifest
-from gameyard.allocation.reading import MAX_BYTES, MAX_PROBLEMS, InvalidRequest, decode_json, entry, read, refuse
-from gameyard.allocation.request import Outcome, Request
+from gameyard.allocation.reading import (
+    MAX_BYTES,
+    MAX_PROBLEMS,
+    MAX_WAIT_SECONDS,
+    InvalidRequest,
+    decode_json,
+    entry,
+    read,
+    refuse,
+)
+from gameyard.allocation.request import Outcome, Permitted, Request
 from gameyard.kube.client import JSON, ApiError
 from gameyard.kube.kinds import ALLOCATIONS
 from gameyard.resources import names, times
@@ -18,9 +27,6 @@ from gameyard.resources.problems import refusal, shown
 from workers.extensions import discovery
 from workers.extensions.access import GROUP, Access
 from workers.serving.service import BodyError, json_response, read_body
-
-# The API server ends any call after 60 s.
-MAX_WAIT_SECONDS = 50
 
 _COLLECTION = re.compile(rf"{re.escape(discovery.BASE)}(?:/namespaces/([^/]+))?/{ALLOCATIONS.plural}(/[^/]+)?")
 _FAILURES = {"Unavailable": 503, "DeadlineExceeded": 504, "Refused": 400}
@@ -58,7 +64,7 @@ def _answer(sent: manifest.Manifest, request: Request, status: Obj) -> Obj:
 
 
 class AggregatedApi:
-    def __init__(self, access: Access, allocate: Callable[[Request], Awaitable[Outcome]]) -> None:
+    def __init__(self, access: Access, allocate: Callable[[Request, Permitted], Awaitable[Outcome]]) -> None:
         self._access, self._allocate = access, allocate
         self._documents = discovery.documents()
 
@@ -80,13 +86,13 @@ class AggregatedApi:
                 return failure(403, f"User {shown(user['user'])} cannot create {ALLOCATIONS.plural} in {namespace}")
             if call.content_type != JSON:
                 return failure(415, f"the body must be {JSON}")
-            return await self._create(call, namespace, await read_body(call, MAX_BYTES))
+            return await self._create(call, user, namespace, await read_body(call, MAX_BYTES))
         except ApiError as error:
             return failure(503, f"cannot check the caller's permission: {error}")
         except BodyError as error:
             return failure(error.status, str(error))
 
-    async def _create(self, call: web.BaseRequest, namespace: str, body: bytes) -> web.Response:
+    async def _create(self, call: web.BaseRequest, user: Obj, namespace: str, body: bytes) -> web.Response:
         validation = call.query.get("fieldValidation") or "Warn"
         if validation not in ("Ignore", "Warn", "Strict"):
             return failure(400, "fieldValidation: must be Ignore, Warn or Strict")
@@ -108,7 +114,7 @@ class AggregatedApi:
             warnings.append("a dry run checks the request and looks for no server")
             outcome = Outcome("UnAllocated")
         else:
-            outcome = await self._allocate(request)
+            outcome = await self._allocate(request, lambda other: self._access.may_allocate(user, other))
         if outcome.state in _FAILURES:
             return failure(_FAILURES[outcome.state], outcome.message)
         response = json_response(_answer(sent, request, {**outcome.status, "state": outcome.state}), 201)

@@ -18,7 +18,7 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from gameyard import Obj
-from gameyard.allocation.reading import MAX_BYTES
+from gameyard.allocation.reading import MAX_BYTES, MAX_WAIT_SECONDS
 from gameyard.explain import overview
 from gameyard.kube.client import ApiError
 from gameyard.kube.kinds import OVERVIEWS, TASK_CALLS
@@ -29,7 +29,7 @@ from gameyard.store import backlog
 from gameyard.store.overview import ROLE_OF_QUEUE, Lookout
 from tasks import catalog
 from workers.extensions.access import Access
-from workers.extensions.aggregated import MAX_WAIT_SECONDS, failure
+from workers.extensions.aggregated import failure
 from workers.extensions.discovery import BASE
 from workers.serving.service import BodyError, json_response, read_body
 

@@ -161,9 +161,9 @@ class Sdk:
         # The Node.js SDK sends an empty mask, which by convention means the fields that are set.
         paths = set(request.update_mask.paths) or {field.name for field, _ in wanted.ListFields()}
         if not request.HasField("list") or not request.HasField("update_mask"):
-            raise Refusal("invalid argument. List and UpdateMask cannot be nil")
+            raise Refusal("the update needs both a list and an update mask")
         if unknown := sorted(paths - {"name", "capacity", "values"}):
-            raise Refusal(f"invalid argument. Field Mask Path(s): {unknown} are invalid for List. Use capacity, values")
+            raise Refusal(f"the update mask can name capacity and values, not {unknown}")
         change = tallies.update_list(
             wanted.name,
             capacity=wanted.capacity if "capacity" in paths else None,

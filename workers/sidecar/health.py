@@ -7,7 +7,7 @@ import time
 from gameyard.kube.transport import ApiError
 from gameyard.resources import names
 from gameyard.sdk import lifecycle
-from gameyard.sdk.health import Pulse
+from gameyard.sdk.health import Pulse, must_ping
 from workers.sidecar.cluster import ClusterStore
 from workers.sidecar.http_server import Request, Response
 from workers.sidecar.keeper import Keeper
@@ -41,7 +41,8 @@ class Health:
         ledger = keeper.ledger
         resumed = lifecycle.state_of(ledger.stored) not in names.BEFORE_POD | {names.SCHEDULED}
         spec = ledger.stored["spec"].get("health") or {}
-        if spec.get("disabled"):
+        # Any Pod can send the probe that is awaited below, so a probe does not show that the game should ping.
+        if not must_ping(ledger.stored):
             return
         # Only the kubelet knows when the game started. Its first probe comes once the initial delay is over.
         await self._probed.wait()
@@ -61,6 +62,6 @@ class Health:
             self._failed = lifecycle.has_ended(ledger.view)
         log.warning("The game stopped sending health pings")
         try:
-            await self._store.warn(ledger.stored, names.UNHEALTHY, "Health check failure")
+            await self._store.warn(ledger.stored, names.UNHEALTHY, "The game stopped sending health pings")
         except ApiError as error:
             log.warning("Cannot record the Event", extra={"error": error.message})

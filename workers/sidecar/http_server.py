@@ -15,6 +15,8 @@ BODY_LIMIT = 1 << 20
 PIPELINE_LIMIT = 16
 # A game may send a call and close without waiting for the answer. The call gets this long to finish.
 LINGER_SECONDS = 1.0
+# For the port that other Pods can reach.
+PUBLIC_SECONDS, PUBLIC_CONNECTIONS, PUBLIC_BYTES = 5.0, 128, 2048
 
 log = logging.getLogger("sidecar")
 
@@ -180,6 +182,36 @@ class Connection(asyncio.Protocol):
         self._incoming.complete = not self._incoming.websocket
 
 
+class PublicConnection(Connection):
+    """Bounded in time, size and number. The oldest makes room, as a prober is answered as soon as it has asked."""
+
+    def __init__(self, handler: Handler, deadlines: dict["PublicConnection", asyncio.TimerHandle]) -> None:
+        super().__init__(handler)
+        self._deadlines, self._received = deadlines, 0
+
+    def _drop(self) -> None:
+        if deadline := self._deadlines.pop(self, None):
+            deadline.cancel()
+            self._task.cancel()
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._deadlines[self] = self._loop.call_later(PUBLIC_SECONDS, self._drop)
+        if len(self._deadlines) > PUBLIC_CONNECTIONS:
+            next(iter(self._deadlines))._drop()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._drop()
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        if self._received > PUBLIC_BYTES:
+            self._refuse(431)
+        else:
+            super().data_received(data)
+
+
 def _encode(response: Response, request: Request) -> bytes:
     return b"%sContent-Type: %s\r\nContent-Length: %d\r\nConnection: %s\r\n\r\n%s" % (
         _STATUS_LINES[response.status],
@@ -190,7 +222,10 @@ def _encode(response: Response, request: Request) -> bytes:
     )
 
 
-async def listen(handler: Handler, host: str, port: int) -> contextlib.closing[asyncio.Server]:
+async def listen(handler: Handler, host: str, port: int, *, public: bool = False) -> contextlib.closing[asyncio.Server]:
     """An empty host is every address."""
-    server = await asyncio.get_running_loop().create_server(lambda: Connection(handler), host or None, port)
+    deadlines: dict[PublicConnection, asyncio.TimerHandle] = {}
+    server = await asyncio.get_running_loop().create_server(
+        lambda: PublicConnection(handler, deadlines) if public else Connection(handler), host or None, port
+    )
     return contextlib.closing(server)

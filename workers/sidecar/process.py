@@ -6,12 +6,14 @@ import contextlib
 import logging
 import os
 import signal
+from collections.abc import Callable
 
 import uvloop
 
 from gameyard import logs
+from gameyard.kube.transport import Credentials
 from gameyard.sdk.health import Pulse
-from workers.sidecar import cluster, rest, rpc
+from workers.sidecar import cluster, credentials, rest, rpc
 from workers.sidecar.calls import Sdk
 from workers.sidecar.health import Health
 from workers.sidecar.http_server import listen
@@ -22,7 +24,7 @@ FLUSH_SECONDS = 10.0
 log = logging.getLogger("sidecar")
 
 
-async def _serve(options: argparse.Namespace) -> None:
+async def _serve(options: argparse.Namespace, read_kubeconfig: Callable[[str], Credentials]) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -33,7 +35,7 @@ async def _serve(options: argparse.Namespace) -> None:
 
             keeper = Keeper(LocalStore(options.file))
         else:
-            api = cluster.find_credentials(options.kubeconfig)
+            api = read_kubeconfig(options.kubeconfig) if options.kubeconfig else credentials.of_the_pod()
             store = cluster.ClusterStore(api, options.pod_namespace, options.gameserver_name)
             keeper = Keeper(store)
             health = Health(keeper, pulse, store)
@@ -44,7 +46,7 @@ async def _serve(options: argparse.Namespace) -> None:
         if health:
             # The kubelet probes the Pod's address. Outside a Pod, nothing needs more than the SDK's own.
             probed = os.environ.get("GAMEYARD_BIND", host if options.kubeconfig else "")
-            stack.enter_context(await listen(health.handle, probed, options.health_port))
+            stack.enter_context(await listen(health.handle, probed, options.health_port, public=True))
         log.info("Serving the SDK", extra={"address": host, "grpc": options.grpc_port, "http": options.http_port})
 
         async with asyncio.TaskGroup() as group:
@@ -57,9 +59,9 @@ async def _serve(options: argparse.Namespace) -> None:
                 task.cancel()
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace, read_kubeconfig: Callable[[str], Credentials] | None) -> None:
     logs.configure(options.log_level)
     try:
-        uvloop.run(_serve(options))
+        uvloop.run(_serve(options, read_kubeconfig or credentials.of_token_kubeconfig))
     except OSError as error:
         raise SystemExit(f"The sidecar cannot start: {error}") from None

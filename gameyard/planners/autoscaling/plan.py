@@ -92,13 +92,12 @@ def _scaled(autoscaler: Obj, plan: Plan, now: float, verdict: Verdict, demand: D
     events: list[Event] = []
     if applied.startswith("Chain:") and applied != stored.get("lastAppliedPolicy"):
         entry, _, kind = applied.removeprefix("Chain:").rpartition(":")
-        what = f"FleetAutoscaler '{autoscaler['metadata']['name']}' successfully applied ChainPolicy"
-        events.append(("Normal", "ChainPolicy", f"{what} | ID: {entry} | Type: {kind}"))
+        events.append(("Normal", "ChainPolicy", f"Following the chain's entry {entry}, a {kind} policy"))
     if replicas != current:
         fields["lastScaleTime"] = times.stamp(now)
-        events.append(("Normal", "AutoScalingFleet", f"Scaling fleet {name} from {current} to {replicas}"))
+        events.append(("Normal", "AutoScalingFleet", f"Resized {name} from {current} to {replicas} servers"))
     if limit and (replicas != current or not stored.get("scalingLimited")):
-        events.append(("Warning", "ScalingLimited", f"Scaling fleet {name} was limited to {limit} size of {wanted}"))
+        events.append(("Warning", "ScalingLimited", f"Held {name} at {wanted}, the policy's {limit}"))
 
     reason, message = "PolicyApplied", "The fleet has the size that the policy wants."
     if replicas > wanted:
@@ -116,10 +115,11 @@ def _unable(autoscaler: Obj, plan: Plan, now: float, reason: str, message: str) 
     if status == plan.status:
         return plan
     if reason == "FleetNotFound":
-        event = ("Warning", "FailedGetFleet", f"could not fetch fleet: {autoscaler['spec']['fleetName']}")
+        event = ("Warning", "FailedGetFleet", message)
     else:
+        # Agones' e2e tests match on these words.
         what = f"Error calculating desired fleet size on FleetAutoscaler {autoscaler['metadata']['name']}"
-        event = ("Warning", "FleetAutoscaler", f"{what}. Error: {message[:MESSAGE_LIMIT]}")
+        event = ("Warning", "FleetAutoscaler", f"{what}: {message[:MESSAGE_LIMIT]}")
     return plan._replace(status=status, events=[event])
 
 

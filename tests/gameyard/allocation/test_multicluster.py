@@ -136,7 +136,7 @@ def test_a_request_waits_on_the_best_cluster_only_when_none_has_a_server(cluster
 def test_what_cannot_be_sent_is_refused_with_its_cause(clusters):
     east, west = clusters
     in_east, in_west = new_namespace(east), new_namespace(west)
-    assert allocate(east, in_east) == (400, "no multi-cluster allocation policy is specified")
+    assert allocate(east, in_east) == (400, "no GameServerAllocationPolicy applies to this request")
     ready_servers(west.api, in_west, 1)
     link(east, in_east, west, in_west, priority=1)
     east.api.create(policy("keyless", allocationEndpoints=[endpoint(west)]), in_east)

@@ -105,5 +105,5 @@ def test_an_allocation_is_told_the_assigned_ports(autopilot):
 
 
 def test_what_it_cannot_run_is_refused(autopilot):
-    with pytest.raises(ApiError, match=r"spec\.scheduling: .* must be Packed on GKE Autopilot"):
+    with pytest.raises(ApiError, match=r"spec\.scheduling: .* GKE Autopilot allows only Packed"):
         autopilot.api.create(fleet(scheduling="Distributed"), "default")

@@ -5,7 +5,7 @@ import pytest
 from gameyard.cloud import named
 from gameyard.cloud.autopilot import PASSTHROUGH_PORTS
 from gameyard.planners import ports
-from gameyard.planners.pods import EVICTION_LABEL, TOKEN_PATH, build_pod
+from gameyard.planners.pods import EVICTION_LABEL, build_pod
 from gameyard.resources import names
 from gameyard.resources.defaults import SAFE_TO_EVICT, default_server
 from gameyard.settings import Settings
@@ -97,7 +97,10 @@ def test_a_port_on_an_init_sidecar_follows_those_it_has():
 def test_the_token_is_hidden_unless_the_game_has_its_own_account():
     spec = pod_of(pod={"volumes": [{"name": "empty"}]})["spec"]
     (mount,) = spec["containers"][0]["volumeMounts"]
-    assert (spec["serviceAccountName"], mount["mountPath"]) == ("agones-sdk", TOKEN_PATH)
+    assert (spec["serviceAccountName"], mount["mountPath"]) == (
+        "agones-sdk",
+        "/var/run/secrets/kubernetes.io/serviceaccount",
+    )
     assert [volume["name"] for volume in spec["volumes"]] == ["empty", mount["name"]] != ["empty", "empty"]
     assert "volumeMounts" not in pod_of(pod={"serviceAccountName": "own"})["spec"]["containers"][0]
 

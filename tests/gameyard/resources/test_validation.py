@@ -102,7 +102,7 @@ def test_only_a_new_server_is_blamed_for_its_host_port():
 def test_what_autopilot_refuses(obj, fields):
     problems = server_problems(obj, AUTOPILOT)
     assert [problem.field for problem in problems] == fields
-    assert all("on GKE Autopilot" in problem.message for problem in problems)
+    assert all("GKE Autopilot" in problem.message for problem in problems)
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_lists(change, values):
         (lambda: tallies.update_counter("c", capacity=4, count=5), "Found Count: 5, Capacity: 4"),
         (lambda: tallies.update_counter("c", capacity=-1), "greater than or equal to 0. Found Capacity: -1"),
         (lambda: tallies.update_list("l", capacity=1001), "range [0,1000]. Found Capacity: 1001"),
-        (lambda: tallies.add_value("l", "a"), "already exists. Value: a already in List: l"),
+        (lambda: tallies.add_value("l", "a"), "the list l already holds a"),
         (lambda: tallies.remove_value("l", "c"), "not found: value c not in list l"),
         (lambda: metadata.set_label("", "v"), "invalid label key"),
         (lambda: metadata.set_label("k" * 60, "v"), "with agones.dev/sdk- before it"),

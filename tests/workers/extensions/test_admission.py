@@ -112,7 +112,7 @@ def test_updates_are_validated(api, namespace):
     with pytest.raises(ApiError, match='supported values: "RollingUpdate", "Recreate"'):
         api.patch(FLEETS, namespace, "fleet", {"spec": {"strategy": None}})
     api.create(fleet() | {"kind": SETS.name}, namespace)
-    with pytest.raises(ApiError, match="template cannot be updated"):
+    with pytest.raises(ApiError, match="keeps the template"):
         api.patch(SETS, namespace, "fleet", {"spec": {"template": {"metadata": {"labels": {"a": "b"}}}}})
 
 

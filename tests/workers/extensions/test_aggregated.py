@@ -2,7 +2,7 @@ import ssl
 
 import pytest
 
-from gameyard.kube.kinds import ALLOCATIONS
+from gameyard.kube.kinds import ALLOCATIONS, POLICIES
 from tests.support import allocation, eventually, http, kubectl, new_namespace, raw, servers_in
 from tests.support.allocating import options, ready_servers
 from workers.extensions.access import FrontProxy
@@ -49,6 +49,32 @@ def test_a_role_lets_a_user_allocate_in_its_namespace_only(sandbox, namespace):
     user = {"X-Remote-User": "bo", "X-Remote-Group": "matchmakers", "X-Remote-Extra-a%2Fb": "c"}
     eventually(lambda: direct(sandbox, "POST", ALLOCATIONS.path(namespace), sandbox.front_proxy, user)[0] == 201)
     assert direct(sandbox, "POST", ALLOCATIONS.path("default"), sandbox.front_proxy, user)[0] == 403
+
+
+def test_a_policy_reaches_another_namespace_only_for_a_user_who_may_allocate_there(sandbox, namespace):
+    other = new_namespace(sandbox)
+    ready_servers(sandbox.api, other, 2)
+    connection = {"clusterName": "here", "namespace": other, "secretName": "none"}
+    spec = {"priority": 1, "weight": 1, "connectionInfo": connection}
+    header = {"apiVersion": POLICIES.api_version, "kind": POLICIES.name, "metadata": {"name": "here"}}
+    sandbox.api.create({**header, "spec": spec}, namespace)
+    body = {"spec": {"multiClusterSetting": {"enabled": True}}}
+
+    def grant(where):
+        rule = ["--verb=create", "--resource=gameserverallocations.allocation.agones.dev"]
+        kubectl(sandbox, "create", "role", "allocate", "-n", where, *rule)
+        kubectl(sandbox, "create", "rolebinding", "allocate", "-n", where, "--role=allocate", "--user=cy")
+
+    def allocate():
+        return direct(sandbox, "POST", ALLOCATIONS.path(namespace), sandbox.front_proxy, {"X-Remote-User": "cy"}, body)
+
+    grant(namespace)
+    eventually(lambda: f'"{other}", where the caller may not allocate' in allocate()[1].get("message", ""))
+    assert not servers_in(sandbox.api, other, "Allocated")
+    eventually(lambda: sandbox.api.create(allocation() | body, namespace)["status"]["state"] == "Allocated")
+    grant(other)
+    eventually(lambda: allocate()[0] == 201)
+    assert len(servers_in(sandbox.api, other, "Allocated")) == 2
 
 
 def test_an_answer_is_named_after_its_server_and_can_be_sent_again(sandbox, namespace):

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import ssl
 import threading
 import time
@@ -21,6 +20,7 @@ from gameyard.allocation.allocation_pb2 import AllocationRequest
 from gameyard.kube.kinds import ALLOCATIONS, CONFIG_MAPS
 from tests.support import consistently, eventually, http, kubectl, new_namespace, raw, server, servers_in
 from tests.support.allocating import call, channel, options, ready_servers, rest
+from tests.support.link import Link
 from workers.extensions.access import CONFIG_MAP
 from workers.sandbox import pki
 
@@ -113,32 +113,6 @@ def test_certificates_and_client_authorities_change_without_a_restart(yard, tmp_
         assert not admitted(new, ann) and not admitted(new, cy)
 
 
-class Balancer(threading.Thread):
-    """Plays a Service: each new connection goes to the `target` port of that moment."""
-
-    def __init__(self, target):
-        super().__init__(daemon=True)
-        self.target, self.listener = target, socket.create_server(("127.0.0.1", 0))
-        self.port = self.listener.getsockname()[1]
-        self.start()
-
-    def run(self):
-        with contextlib.suppress(OSError):
-            while True:
-                client, _ = self.listener.accept()
-                backend = socket.create_connection(("127.0.0.1", self.target))
-                for ends in (client, backend), (backend, client):
-                    threading.Thread(target=self.pump, args=ends, daemon=True).start()
-
-    @staticmethod
-    def pump(source, sink):
-        with contextlib.suppress(OSError):
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(65536):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
-
-
 def port_of(url):
     return int(url.rpartition(":")[2])
 
@@ -163,8 +137,12 @@ def test_a_drain_fails_no_call(yard):
 
     with replica(yard, "allocator", drain_seconds=1, finish_seconds=2) as leaving, ThreadPoolExecutor(8) as threads:
         url = yard.listeners.allocators[-1]
-        service = Balancer(port_of(url))
-        with service.listener, channel(yard, f"http://127.0.0.1:{service.port}") as over, channel(yard, url) as direct:
+        service = Link(yard.ports.take(), port_of(url))
+        with (
+            contextlib.closing(service),
+            channel(yard, f"http://127.0.0.1:{service.port}") as over,
+            channel(yard, url) as direct,
+        ):
             health = health_pb2_grpc.HealthStub(direct).Watch(health_pb2.HealthCheckRequest(), timeout=60)
             assert next(health).status == health_pb2.HealthCheckResponse.SERVING
             waiting = threads.submit(rest, yard, {"namespace": namespace, "metadata": options(wait_seconds=50)}, url)
@@ -172,7 +150,7 @@ def test_a_drain_fails_no_call(yard):
             callers += [threads.submit(over_rest, service.port) for _ in range(2)]
             try:
                 eventually(lambda: len(results) > 50)
-                service.target = port_of(yard.listeners.allocators[0])
+                service.target_port = port_of(yard.listeners.allocators[0])
                 leaving.send(signal.SIGTERM)
                 assert next(health).status == health_pb2.HealthCheckResponse.NOT_SERVING
                 assert not yard.api.healthy(f"{yard.listeners.probes['allocator'][-1]}/ready")

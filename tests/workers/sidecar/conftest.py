@@ -33,7 +33,7 @@ def start(servers, ports):
     """Makes a GameServer in `state`, and starts its sidecar. No worker acts on it."""
     with contextlib.ExitStack() as stack:
 
-        def start(state=names.SCHEDULED, address="192.0.2.7", **spec):
+        def start(state=names.SCHEDULED, address="192.0.2.7", program=("workers.sidecar",), **spec):
             namespace, manifest = new_namespace(servers), server(**spec)
             default_server(manifest)
             manifest["status"] |= {"state": state, "address": address}
@@ -45,7 +45,7 @@ def start(servers, ports):
             kubeconfig = servers.kubeconfig_for(
                 namespace, "agones-sdk", pod=servers.api.create(pod, namespace), server=f"https://127.0.0.1:{link.port}"
             )
-            sidecar = ClusterSidecar(servers, ports[:3], link, created, kubeconfig)
+            sidecar = ClusterSidecar(servers, ports[:3], link, created, kubeconfig, program)
             stack.callback(sidecar.process.kill)
             return sidecar
 

@@ -1,12 +1,18 @@
+import contextlib
+import socket
 import time
+
+import pytest
 
 from gameyard import cloud
 from gameyard.kube.kinds import EVENTS
 from gameyard.planners.pods import build_pod
 from gameyard.resources import names
 from gameyard.resources.defaults import default_server
+from gameyard.sdk.health import must_ping
 from gameyard.settings import Settings
 from tests.support import consistently, eventually, server, state_of
+from workers.sidecar.http_server import PUBLIC_BYTES, PUBLIC_CONNECTIONS, PUBLIC_SECONDS
 from workers.sidecar.options import parse
 
 STRICT = {"periodSeconds": 1, "failureThreshold": 2}
@@ -75,3 +81,52 @@ def test_s5_no_probe_kills_a_sidecar_that_takes_20_seconds_to_start():
 def test_disabled_checks_never_fail(start):
     game = start(health={"disabled": True, "periodSeconds": 1, "failureThreshold": 1})
     consistently(lambda: game.probe("/gshealthz") == 200, 1.5)
+
+
+def probed_by(probe):
+    return {"spec": {"containers": [{"name": "game", "image": "game", "livenessProbe": probe}]}}
+
+
+def test_a_stray_probe_does_not_end_a_game_that_has_a_probe_of_its_own(start):
+    template = probed_by({"tcpSocket": {"port": 7654}})
+    game = start(names.ALLOCATED, health={"periodSeconds": 1, "failureThreshold": 1}, template=template)
+    game.post("/health")
+    consistently(lambda: game.probe("/gshealthz") == 200, 3)
+    assert state_of(game.flush()) == names.ALLOCATED
+
+
+@pytest.mark.parametrize(("path", "expected"), [("/gshealthz", True), ("/alive", False)])
+def test_a_games_own_probe_can_ask_the_sidecar(path, expected):
+    template = probed_by({"httpGet": {"path": path, "port": 8080}})
+    assert must_ping({"spec": {"container": "game", "template": template}}) is expected
+
+
+def hung_up(client):
+    try:
+        return client.recv(1, socket.MSG_DONTWAIT) == b""
+    except OSError as error:
+        return isinstance(error, ConnectionError)
+
+
+def test_the_health_port_holds_few_connections_and_none_for_long(start):
+    game = start()
+    with contextlib.ExitStack() as stack:
+
+        def connect():
+            return stack.enter_context(socket.create_connection(("127.0.0.1", game.health_port)))
+
+        began, clients = time.monotonic(), []
+        for count in range(PUBLIC_CONNECTIONS + 10):
+            clients.append(connect())
+            clients[-1].sendall(b"GET /healthz HTTP/1.1\r\nHo" if count % 2 else b"")
+            if count % 32 == 0:
+                # Keeps the listener's backlog from overflowing.
+                assert game.probe("/healthz") == 200
+        assert game.probe("/healthz") == 200
+        assert all(map(hung_up, clients[:10]))
+        assert not hung_up(clients[-1]) or time.monotonic() - began >= PUBLIC_SECONDS
+        eventually(lambda: all(map(hung_up, clients)))
+
+        long = connect()
+        long.sendall(b"GET /healthz HTTP/1.1\r\nHost: " + b"x" * PUBLIC_BYTES)
+        assert long.recv(100).startswith(b"HTTP/1.1 431")

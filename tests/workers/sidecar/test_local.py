@@ -63,8 +63,9 @@ def test_files_as_people_save_them(tmp_path, content):
         (TEXT.replace("count: 2", "count: many"), "spec.counters"),
         (TEXT.replace("7654", "high"), r"spec.ports\[0\].containerPort"),
         ("#" * 2_000_000, "larger than"),
+        ("[" * 1_000_000, "nested too deeply"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):
     (tmp_path / "server").write_text(content)

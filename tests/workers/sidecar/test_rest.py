@@ -72,10 +72,10 @@ def test_refusals(game):
         ("PUT /metadata/annotation", {"key": "a", "value": "x" * 260_000}, 400, 3, "no more than"),
         ("PUT /metadata/annotation", {"key": "a", "value": "x" * 2_000_000}, 429, 8, "larger than"),
         ("GET /v1beta1/counters/none", None, 500, 2, "counter not found: none"),
-        (f"PATCH {ROOMS}", {}, 500, 2, "Malformed CounterUpdateRequest"),
+        (f"PATCH {ROOMS}", {}, 500, 2, "sets none of"),
         (f"PATCH {ROOMS}", {"countDiff": 10}, 500, 2, "Found Count: 11, Capacity: 10"),
         (f"PATCH {PLAYERS}", {"size": 1}, 400, 3, "size"),
-        (f"PATCH {PLAYERS}?updateMask=size", {}, 500, 2, "Field Mask"),
+        (f"PATCH {PLAYERS}?updateMask=size", {}, 500, 2, "update mask"),
         ("POST /alpha/player/connect", {"playerID": "ada"}, 500, 2, "players are already at capacity"),
     ]:
         got, reply = game.call(*route.split(), body)

@@ -177,7 +177,7 @@ def test_a_steady_fleet_costs_no_write_and_no_event():
     world = World(buffer(2, 5))
     first = world.sync()
     assert [reason for _, reason, _ in first.events] == ["AutoScalingFleet", "ScalingLimited"]
-    assert first.events[1][2] == "Scaling fleet fleet was limited to minimum size of 5"
+    assert first.events[1][2] == "Held fleet at 5, the policy's minimum"
     settled = world.sync().status
     again = world.sync()
     assert (again.status, again.events, again.replicas, again.next_in) == (settled, [], None, 30)
@@ -204,7 +204,7 @@ def test_it_says_once_why_it_cannot_scale(world, reason, words):
 
 def test_a_missing_fleet():
     plan = plan_autoscaler(autoscaler(), None, None, list, now=START, waiting=0, replies={}, memo={})
-    assert plan.events == [("Warning", "FailedGetFleet", "could not fetch fleet: fleet")]
+    assert plan.events == [("Warning", "FailedGetFleet", "there is no fleet named fleet")]
 
 
 def test_a_fleet_being_deleted_is_left_alone():
