@@ -15,6 +15,8 @@ SAMPLES = 80
 PAUSE_SECONDS = 2
 # From the second quarter of the run to the last. The first is left for caches to fill.
 GROWTH_ALLOWED_MB = 2
+# At this pace Flower's default history would still be filling at the end, and would hide a leak.
+ENV = {"GAMEYARD_FLOWER_TASKS": "500"}
 
 
 def _private_mb(pid):
@@ -28,7 +30,7 @@ def _sample(sandbox):
 
 
 async def run(directory, seed, minutes, say):
-    async with staged(directory, roles=EVERY_ROLE, make=PairedSandbox, proxied=False) as stage:
+    async with staged(directory, roles=EVERY_ROLE, make=PairedSandbox, env=ENV, proxied=False) as stage:
         load, games, observer = await suite.cast(stage, seed, PAUSE_SECONDS, Settings().batch_size, say)
         samples, started = [], time.monotonic()
         async with load.running():
