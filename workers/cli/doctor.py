@@ -18,7 +18,7 @@ from gameyard.settings import Settings
 from workers.cli import reports
 from workers.cli.cluster import Cluster, cluster_options
 
-OLDEST_KUBERNETES = (1, 30)
+OLDEST_KUBERNETES = (1, 31)
 
 _DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
 _ACCOUNTS = Kind("v1", "ServiceAccount", "serviceaccounts")
