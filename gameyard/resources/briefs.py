@@ -13,8 +13,8 @@ DRAIN_TAINTS = frozenset({"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrup
 NO_FREE_PORT = "NoFreePort"
 
 
-class _Brief(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    pass
+class _Brief(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Stored by field name, and new fields have defaults, so two releases can share a mirror during an upgrade."""
 
 
 class Ending(_Brief, frozen=True):
