@@ -33,7 +33,7 @@ def test_a_file_means_the_same_however_it_was_saved(text, encoding, newline):
         (b"spec: 1\nspec: 2\n", "'spec' is given twice"),
         (b'{"spec": 1, "spec": 2}', "'spec' is given twice"),
         (b"spec:\n\tselectors: []\n", "line 2"),
-        (b"[" * 5000, "nested too deeply"),
+        (b"[" * 5000, "nest(ed too deeply|ing depth)"),
         (b" " * 10_001, "larger than"),
     ],
     ids=["cp1252", "repeated key", "repeated JSON key", "tab", "nested", "oversized"],

@@ -122,6 +122,8 @@ def test_changes_outlast_an_outage_and_a_stop_signal(start):
 def test_an_increment_whose_reply_was_lost_counts_once(start):
     game = start(counters={"rooms": {"capacity": 10}})
     assert increment(game)[0] == 200
+    # The watch can settle a write ahead of its reply. This changes nothing, and is answered only after that reply.
+    game.ok("PATCH", ROOMS, {"capacity": 10})
     game.link.lose_replies()
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(increment, game)

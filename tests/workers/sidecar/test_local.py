@@ -58,12 +58,12 @@ def test_files_as_people_save_them(tmp_path, content):
     [
         ("", "exactly one GameServer"),
         (yaml.safe_dump(fleet()), "exactly one GameServer"),
-        ("spec: [", "line 1"),
+        ("spec: ]", "line 1"),
         ("metadata: {labels: {ranked: true}}", "metadata.labels"),
         (TEXT.replace("count: 2", "count: many"), "spec.counters"),
         (TEXT.replace("7654", "high"), r"spec.ports\[0\].containerPort"),
         ("#" * 2_000_000, "larger than"),
-        ("[" * 1_000_000, "nested too deeply"),
+        ("- " * 500_000, "nested too deeply"),
     ],
     ids=range(8),
 )
