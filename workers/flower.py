@@ -10,6 +10,7 @@ from flower.app import Flower
 from flower.options import options
 from flower.urls import handlers
 from flower.urls import settings as site
+from flower.views.monitor import Metrics
 from msgspec import Meta
 
 from gameyard import logs, probes
@@ -44,7 +45,7 @@ def main() -> None:
     options.purge_offline_workers = OFFLINE_SECONDS
     options.tasks_columns = "name,state,result,exception,received,runtime,uuid"
     # Flower serves this without the password.
-    handlers[:] = [route for route in handlers if route[0] != "/metrics"]
+    handlers.remove(("/metrics", Metrics))
 
     flower = Flower(capp=find_app("tasks"), options=options, **site)
     flower.start_http_server()
