@@ -4,4 +4,4 @@ description: Fleets of dedicated game servers, with Agones' APIs on a Celery tas
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.30.0-0"
+kubeVersion: ">=1.31.0-0"
