@@ -45,4 +45,4 @@ def read_manifests(file: IO[bytes], limit: int) -> list[object]:
     except yaml.reader.ReaderError as error:
         raise ManifestError(f"{file.name} is not UTF-8 or UTF-16 text, at position {error.position}") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise ManifestError(f"{file.name} is neither YAML nor JSON: {error}") from None
+        raise ManifestError(f"{file.name} cannot be read as YAML: {error}") from None

@@ -32,11 +32,12 @@ def test_a_file_means_the_same_however_it_was_saved(text, encoding, newline):
         (YAML.encode("cp1252"), "not UTF-8"),
         (b"spec: 1\nspec: 2\n", "'spec' is given twice"),
         (b'{"spec": 1, "spec": 2}', "'spec' is given twice"),
+        (json.dumps("🙂").encode(), "Unicode character escape.*line 1"),
         (b"spec:\n\tselectors: []\n", "line 2"),
         (b"[" * 5000, "nest(ed too deeply|ing depth)"),
         (b" " * 10_001, "larger than"),
     ],
-    ids=["cp1252", "repeated key", "repeated JSON key", "tab", "nested", "oversized"],
+    ids=["cp1252", "repeated key", "repeated JSON key", "surrogate pair", "tab", "nested", "oversized"],
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(content, cause):
     with pytest.raises(ManifestError, match=f"(?s)match.yaml.*{cause}"):

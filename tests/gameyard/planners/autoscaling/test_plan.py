@@ -241,7 +241,7 @@ def test_a_chain_takes_the_first_entry_that_works():
     world.sync(0, replies=failed)
     assert (world.replicas, world.status["lastAppliedPolicy"]) == (4, "Chain:2:Buffer")
     assert "chain[1].webhook: it is down" in world.condition["message"]
-    assert world.sync().events[0][2].endswith("ID: event | Type: Schedule")
+    assert world.sync().events[0][2].endswith("entry event, a Schedule policy")
     assert (world.replicas, world.status["lastAppliedPolicy"]) == (9, "Chain:event:Schedule")
 
 
