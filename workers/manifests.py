@@ -1,5 +1,7 @@
 """Reads the manifests in a user's file."""
 
+import json
+from collections import Counter
 from collections.abc import Hashable
 from typing import IO, Any
 
@@ -33,16 +35,25 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
+def _json_object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"{repeated[0]!r} is given twice")
+    return dict(pairs)
+
+
 def read_manifests(file: IO[bytes], limit: int) -> list[object]:
     """The documents in a YAML or JSON file, without the empty ones."""
     content = file.read(limit + 1)
     if len(content) > limit:
         raise ManifestError(f"{file.name} is larger than {limit} bytes")
     try:
+        # YAML lacks JSON's escaped surrogate pairs, which is how most programs write an emoji.
+        if str(file.name).lower().endswith(".json"):
+            return [json.loads(content, object_pairs_hook=_json_object)]
         return [document for document in yaml.load_all(content, _Loader) if document is not None]
     except RecursionError:
         raise ManifestError(f"{file.name} is nested too deeply") from None
     except yaml.reader.ReaderError as error:
         raise ManifestError(f"{file.name} is not UTF-8 or UTF-16 text, at position {error.position}") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise ManifestError(f"{file.name} cannot be read as YAML: {error}") from None
+        raise ManifestError(f"{file.name} cannot be read: {error}") from None

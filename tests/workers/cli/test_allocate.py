@@ -14,9 +14,9 @@ YAML = "kind: GameServerAllocation\nspec:\n  metadata:\n    annotations: {day: 2
 MEANING = {"kind": "GameServerAllocation", "spec": {"metadata": {"annotations": {"day": "2026-01-02", "map": "été"}}}}
 
 
-def read(content):
+def read(content, name="match.yaml"):
     file = io.BytesIO(content)
-    file.name = "match.yaml"
+    file.name = name
     return read_manifests(file, 10_000)
 
 
@@ -24,6 +24,13 @@ def read(content):
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_a_file_means_the_same_however_it_was_saved(text, encoding, newline):
     assert read(text.replace("\n", newline).encode(encoding)) == [MEANING]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_json_file_may_escape_an_emoji_and_may_not_repeat_a_key(encoding):
+    assert read(json.dumps({"map": "🙂"}).encode(encoding), "match.json") == [{"map": "🙂"}]
+    with pytest.raises(ManifestError, match="'spec' is given twice"):
+        read('{"spec": 1, "spec": 2}'.encode(encoding), "match.json")
 
 
 @pytest.mark.parametrize(
