@@ -58,10 +58,12 @@ class Watcher:
         self._positions: dict[str, str] = {}
         self._arrived = asyncio.Event()
         self.active, self.alive_at = False, time.monotonic()
+        self.stopping = False
 
     async def run(self) -> None:
         try:
-            while True:
+            # A task group drops a cancellation that comes together with an error, as when Redis is frozen at SIGTERM.
+            while not self.stopping:
                 try:
                     await self._stand_by()
                     await self._lead()
@@ -182,8 +184,13 @@ async def main() -> None:
         watcher = Watcher(settings, kube)
         probes.serve(settings, live=lambda: time.monotonic() - watcher.alive_at < STUCK_SECONDS, ready=lambda: True)
         running = asyncio.create_task(watcher.run())
+
+        def stop() -> None:
+            watcher.stopping = True
+            running.cancel()
+
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+            asyncio.get_running_loop().add_signal_handler(number, stop)
         gc.freeze()
         with contextlib.suppress(asyncio.CancelledError):
             await running
