@@ -55,6 +55,7 @@ app.conf.update(
     worker_pool="threads",
     worker_concurrency=settings.worker_threads,
     worker_prefetch_multiplier=1,
+    worker_enable_prefetch_count_reduction=False,
     worker_redirect_stdouts=False,
     beat_scheduler="beat.schedule:Scheduler",
 )

@@ -1,5 +1,6 @@
 """The workers' link to the broker."""
 
+import contextlib
 import logging
 from typing import Any
 
@@ -12,9 +13,13 @@ log = logging.getLogger(__name__)
 
 
 class Consumer(celery.worker.consumer.Consumer):  # type: ignore[misc]
-    """Celery's own waits grow to 30 s between tries, with no setting for it. Workers would be deaf that long."""
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        """Celery closes a connection that it has already torn down, which fails if a message is unacknowledged."""
+        with contextlib.suppress(AttributeError):
+            super().on_connection_error_after_connected(exc)
 
     def ensure_connected(self, conn: Any) -> Any:
+        """Celery's own waits grow to 30 s between tries, with no setting for it. Workers would be deaf that long."""
         failures = 0
 
         def failed(error: Exception, _interval: float) -> None:

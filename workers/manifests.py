@@ -48,7 +48,7 @@ def read_manifests(file: IO[bytes], limit: int) -> list[object]:
         raise ManifestError(f"{file.name} is larger than {limit} bytes")
     try:
         # YAML lacks JSON's escaped surrogate pairs, which is how most programs write an emoji.
-        if str(file.name).lower().endswith(".json"):
+        if str(getattr(file, "name", "")).lower().endswith(".json"):
             return [json.loads(content, object_pairs_hook=_json_object)]
         return [document for document in yaml.load_all(content, _Loader) if document is not None]
     except RecursionError:

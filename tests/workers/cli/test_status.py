@@ -49,7 +49,14 @@ def test_a_rollout_that_cannot_finish(sandbox, api, namespace):
 def test_watch_prints_changes_until_it_is_interrupted(sandbox, api, namespace, tmp_path):
     command, output = [sys.executable, "-m", "workers.cli", "status", "-w", "-n", namespace], tmp_path / "output"
     with output.open("w") as file:
-        watch = subprocess.Popen(command, env=os.environ | sandbox.client_env(), stdout=file, stderr=file)
+        watch = subprocess.Popen(
+            command,
+            env=os.environ | sandbox.client_env(),
+            stdout=file,
+            stderr=file,
+            # A test run in a shell's background would pass on its own deafness to Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
     try:
         eventually(lambda: "No Fleets" in output.read_text())
         api.create(fleet("arrival"), namespace)
