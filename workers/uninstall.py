@@ -24,6 +24,12 @@ async def _write(kube: Kube, method: str, kind: Kind, obj: Obj, body: Obj) -> No
             raise
 
 
+async def _delete(kube: Kube, kind: Kind, obj: Obj, policy: str) -> None:
+    # The uid alone: the user asked for it to go whatever its state, and a busy server's version never holds still.
+    options = {"propagationPolicy": policy, "preconditions": {"uid": obj["metadata"]["uid"]}}
+    await _write(kube, "DELETE", kind, obj, options)
+
+
 async def release_servers(kube: Kube) -> int:
     """One pass that takes our finalizer off every server. Returns how many had it."""
     held = 0
@@ -45,10 +51,10 @@ async def delete_everything(kube: Kube) -> int:
     left = 0
     for kind in (AUTOSCALERS, FLEETS, SETS, SERVERS):
         # A server must outlast its Pod: once the CRDs are gone, the garbage collector cannot tell that an owner is.
-        options = {"propagationPolicy": "Foreground" if kind is SERVERS else "Orphan"}
+        policy = "Foreground" if kind is SERVERS else "Orphan"
         async for page in kube.pages(kind):
             live = [obj for obj in page["items"] if "deletionTimestamp" not in obj["metadata"]]
-            await asyncio.gather(*(_write(kube, "DELETE", kind, obj, options) for obj in live))
+            await asyncio.gather(*(_delete(kube, kind, obj, policy) for obj in live))
             left += len(page["items"])
     return left
 

@@ -41,10 +41,6 @@ def forbidden(field: str, detail: str) -> Problem:
     return Problem(field, "FieldValueForbidden", f"Forbidden: {detail}")
 
 
-def duplicate(field: str, value: object) -> Problem:
-    return Problem(field, "FieldValueDuplicate", f"Duplicate value: {shown(value)}")
-
-
 def unsupported(field: str, value: object, supported: Iterable[str]) -> Problem:
     choices = ", ".join(map(shown, supported))
     return Problem(field, "FieldValueNotSupported", f"Unsupported value: {shown(value)}: supported values: {choices}")
