@@ -38,8 +38,9 @@ def test_flower_tells_the_story_to_the_password_alone_and_keeps_annotations_out(
             call_task(sandbox, "sync_fleets", [PRIVATE])
 
         def listing():
+            """The table loads once, after the page. If no task had been told by then, it takes another visit."""
             page.visit(f"http://{address}/tasks")
-            return eventually(lambda: page.run(TASK_LINKS)) and page.text()
+            return eventually(lambda: page.run(TASK_LINKS), timeout=3) and page.text()
 
         def stories():
             """The text of each listed task's own page."""
@@ -55,7 +56,7 @@ def test_flower_tells_the_story_to_the_password_alone_and_keeps_annotations_out(
             return found
 
         assert not [story for story in eventually(stories) if "gameyard.resync" in story]
-        assert "allocated game-0" in listing()
+        assert "allocated game-0" in eventually(listing)
         everything = page.run("return fetch('/api/tasks').then(reply => reply.text())")
 
     url = f"http://{address}"

@@ -161,8 +161,8 @@ def test_sums_over_replicas_are_the_truth(prometheus):
         "gameyard_watch_lag_seconds_count": 4,
     }.items():
         prometheus.expect(f"sum({selector})", total)
-    assert prometheus.values(f"agones_gameserver_creation_duration_count{{{ARENA}}}")
-    assert prometheus.values("agones_gameservers_node_count_sum > 0")
+    for selector in (f"agones_gameserver_creation_duration_count{{{ARENA}}}", "agones_gameservers_node_count_sum"):
+        prometheus.expect(f"sum({selector}) > bool 0", 1)
 
 
 def test_every_query_of_the_dashboard_finds_series(prometheus, shipped):

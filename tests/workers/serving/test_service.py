@@ -260,7 +260,7 @@ def test_no_call_fails_while_the_extensions_are_replaced(yard):
 def test_without_redis_discovery_answers_and_allocation_says_to_retry(yard):
     yard.process("redis").kill()
     yard.process("extensions").restart()
-    listed = eventually(lambda: kubectl(yard, "api-resources", "--api-group=allocation.agones.dev").stdout)
-    assert "gameserverallocations" in listed
+    listing = ("api-resources", "--api-group=allocation.agones.dev")
+    eventually(lambda: "gameserverallocations" in kubectl(yard, *listing).stdout)
     assert rest(yard, {"namespace": "default"})[0] == 503
     assert raw(yard.api, "POST", ALLOCATIONS.path("default"), {})[1]["reason"] == "ServiceUnavailable"
