@@ -23,6 +23,7 @@ CALL_SECONDS = 15.0
 WATCH_SECONDS = 70
 # Load balancers drop a quiet connection without a word, so an older one is not reused.
 IDLE_SECONDS = 45.0
+SMALLEST_READ = 4096
 
 _decoder = msgspec.json.Decoder()
 _BROKEN = (OSError, msgspec.DecodeError)
@@ -61,7 +62,7 @@ def _unanswered(error: Exception, *, sent: bool) -> ApiError:
     return ApiError(0, f"the Kubernetes API did not answer: {str(error) or 'timed out'}", sent=sent)
 
 
-class _Connection(asyncio.Protocol):
+class _Connection(asyncio.BufferedProtocol):
     """One exchange at a time. The `on_` methods are the parser's callbacks."""
 
     def __init__(self) -> None:
@@ -77,9 +78,14 @@ class _Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.drop(ConnectionError(exc or "the connection closed"))
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        """Left to itself, TLS allocates 256 KB for every read, which fragments the heap."""
+        self._arriving = memoryview(bytearray(max(sizehint, SMALLEST_READ)))
+        return self._arriving
+
+    def buffer_updated(self, nbytes: int) -> None:
         try:
-            self._parser.feed_data(data)
+            self._parser.feed_data(self._arriving[:nbytes])
         except httptools.HttpParserError as error:
             self.drop(ConnectionError(error))
         self._wake()
