@@ -20,7 +20,7 @@ from gameyard.settings import Settings
 from gameyard.store import connection, lanes
 from gameyard.store.lanes import Lanes
 from gameyard.store.mirror import NotWholeError
-from tasks.application import send
+from tasks.application import drafts
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 0.1
@@ -53,7 +53,10 @@ class Allocator:
     def __init__(self, settings: Settings, kube: Kube) -> None:
         self._settings, self._kube = settings, kube
         self._limit = settings.allocation_timeout_seconds
-        self._lanes = Lanes(connection.connect(settings), settings, send)
+        self._lanes = Lanes(connection.connect(settings), settings)
+        # The next task's message is made ahead, and travels with the tickets, so a player waits on neither.
+        self._drafts = drafts(work.SERVE_ALLOCATIONS)
+        self._draft = next(self._drafts)
         self._mailbox, self._numbers = secrets.token_hex(8), itertools.count()
         self._calls: dict[str, _Call] = {}
         self._outbox: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
@@ -127,7 +130,6 @@ class Allocator:
             self._loop.call_soon_threadsafe(_settle, outcomes)
 
     def _submit_forever(self) -> None:
-        _warm_up()
         unwanted: list[_Call] = []
         while self._open:
             calls = self._next_calls(RETRY_SECONDS if unwanted else None)
@@ -155,10 +157,12 @@ class Allocator:
         if calls:
             for call in calls:
                 call.sent = True
-            epoch, refused = self._lanes.submit([(call.lane, call.ticket) for call in calls])
+            receipt = self._lanes.submit([(call.lane, call.ticket) for call in calls], self._draft)
             for call in calls:
-                call.epoch = epoch
-            self._resolve([(calls[position], _OVERLOADED) for position in refused])
+                call.epoch = receipt.epoch
+            self._resolve([(calls[position], _OVERLOADED) for position in receipt.refused])
+            if receipt.message_sent:
+                self._draft = next(self._drafts)
 
     def _withdraw(self, unwanted: list[_Call]) -> None:
         """Empties the list as it goes."""
@@ -190,8 +194,3 @@ def _settle(outcomes: list[tuple[_Call, Outcome]]) -> None:
     for call, outcome in outcomes:
         if not call.outcome.done():
             call.outcome.set_result(outcome)
-
-
-def _warm_up() -> None:
-    """Celery sets up its sending on first use, which the first player should not wait for."""
-    send(work.SERVE_ALLOCATIONS, [])

@@ -4,9 +4,12 @@ import logging
 import os
 import socket
 import ssl
+from collections.abc import Iterator
 
 from celery import Celery, signals, uuid
+from kombu import Connection, Producer
 from kombu.exceptions import KombuError
+from kombu.utils.json import dumps
 from redis import RedisError
 
 from gameyard import logs
@@ -71,14 +74,27 @@ def configure_logs(**_: object) -> None:
 signals.setup_logging.connect(configure_logs)
 
 
+def _publish(producer: Producer, kind: str, keys: list[str]) -> None:
+    # `send_task` would route, declare and describe each message first, at twice the cost of sending it.
+    headers, properties, body, _ = app.amqp.create_task_message(
+        uuid(), PREFIX + kind, [keys], {"queued": True}, ignore_result=True, argsrepr=repr(keys[:3]), kwargsrepr=""
+    )
+    producer.publish(body, backlog.queue_of(kind), exchange="", headers=headers, **properties)
+
+
 def send(kind: str, keys: list[str]) -> None:
     """A message is only a hint: if it is lost, beat's tick sends another."""
     try:
-        # `send_task` would route, declare and describe each message first, at twice the cost of sending it.
-        headers, properties, body, _ = app.amqp.create_task_message(
-            uuid(), PREFIX + kind, [keys], {"queued": True}, ignore_result=True, argsrepr=repr(keys[:3]), kwargsrepr=""
-        )
         with app.producer_pool.acquire(block=True) as producer:
-            producer.publish(body, backlog.queue_of(kind), exchange="", headers=headers, **properties)
+            _publish(producer, kind, keys)
     except (KombuError, RedisError, OSError) as error:
         log.warning("A task was not sent", extra={"task": kind, "error": str(error)})
+
+
+def drafts(kind: str) -> Iterator[str]:
+    """Messages as the broker stores them, for a caller that sends each along with a call of its own to Redis."""
+    channel = Connection("memory://").channel()
+    producer = Producer(channel)
+    while True:
+        _publish(producer, kind, [])
+        yield dumps(channel.basic_get(backlog.queue_of(kind), no_ack=True).serializable())

@@ -22,7 +22,8 @@ from gameyard.planners import work
 from gameyard.planners.roster import AUTOSCALER, FLEET, SERVER, SET
 from gameyard.settings import Settings
 from gameyard.store import connection
-from gameyard.store.backlog import Backlog, Batch
+from gameyard.store.backlog import Backlog
+from gameyard.store.batches import Batch, Batches
 from gameyard.store.lanes import Lanes
 from gameyard.store.mirror import Mirror, NotWholeError
 from tasks.application import send
@@ -40,7 +41,6 @@ _PASSES: dict[str, Callable[[Context, Turn], Awaitable[None]]] = {
     SET: sets.sync_set,
     FLEET: fleets.sync_fleet,
     AUTOSCALER: autoscalers.sync_autoscaler,
-    work.LANE: allocations.serve_lane,
 }
 
 
@@ -54,10 +54,10 @@ class Runner:
 
     async def _open(self, found: Credentials) -> Context:
         settings, client = self._settings, connection.connect(self._settings)
+        mirror = Mirror(client)
+        self._batches = Batches(client, settings, send, mirror)
         self._upkeep = asyncio.create_task(self._keep_up())
-        return Context(
-            settings, Kube(found), Mirror(client), Backlog(client, settings, send), Lanes(client, settings, send)
-        )
+        return Context(settings, Kube(found), mirror, Backlog(client, settings, send), Lanes(client, settings))
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
@@ -81,21 +81,20 @@ class Runner:
             await asyncio.sleep(self._settings.lease_seconds / 4)
             try:
                 if self._running:
-                    self.context.backlog.renew(self._running.values())
+                    self._batches.renew(self._running.values())
                 self.context.mirror.refresh()
             except (RedisError, NotWholeError):
                 continue
 
     async def run(self, kind: str, first: list[str]) -> Story | None:
         """Locks a batch of keys, starting with `first`, and gives each a pass. None if it got no lock."""
-        context = self.context
-        batch = context.backlog.claim(kind, first)
+        batch = self._batches.begin(kind, first)
         if not batch.memos:
             return None
         turns = [Turn(kind, key, msgspec.json.decode(memo) if memo else {}) for key, memo in batch.memos.items()]
         self._running[batch.token], started = batch, time.monotonic()
         try:
-            passes = self._start_passes(work.TABLES[kind], turns)
+            passes = {self.context.in_background(self._guard(turn, self._pass(batch, turn))): turn for turn in turns}
             while passes:
                 await asyncio.wait(passes, timeout=STRAGGLER_SECONDS)
                 self._release(batch, [passes.pop(done) for done in list(passes) if done.done()], passes.values())
@@ -105,24 +104,20 @@ class Runner:
             activity.task_ran(kind, len(turns), time.monotonic() - started)
         return {turn.key: turn.story for turn in turns}
 
-    def _start_passes(self, table: str, turns: list[Turn]) -> dict[asyncio.Task[None], Turn]:
-        context = self.context
-        context.mirror.refresh()
-        mirrored = context.mirror.whole_servers([turn.key for turn in turns]) if table == SERVER else {}
-
-        def pass_of(turn: Turn) -> Awaitable[None]:
-            if table == SERVER:
-                return servers.sync_server(context, turn, mirrored.get(turn.key))
-            return _PASSES[table](context, turn)
-
-        return {context.in_background(self._guard(turn, pass_of(turn))): turn for turn in turns}
+    def _pass(self, batch: Batch, turn: Turn) -> Awaitable[None]:
+        table = work.TABLES[batch.kind]
+        if table == SERVER:
+            return servers.sync_server(self.context, turn, batch.servers[turn.key])
+        if table == work.LANE:
+            return allocations.serve_lane(self.context, turn, batch.views[turn.key])
+        return _PASSES[table](self.context, turn)
 
     def _release(self, batch: Batch, done: list[Turn], busy: Iterable[Turn]) -> None:
         if done:
             self.context.mirror.write_through()
             memos = {turn.key: msgspec.json.encode(turn.memo) if turn.memo else b"" for turn in done}
             delays = {key: delay for turn in done for key, delay in turn.delays.items()}
-            self.context.backlog.finish(batch, memos, delays, [turn.key for turn in busy])
+            self._batches.finish(batch, memos, delays, [turn.key for turn in busy])
 
     async def _guard(self, turn: Turn, work_on_it: Awaitable[None]) -> None:
         """One object's failure is retried with backoff, and never touches the rest of its batch."""

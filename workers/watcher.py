@@ -5,7 +5,6 @@ One is active under a lease in Redis. The others stand by, and resume from the v
 
 import asyncio
 import contextlib
-import gc
 import logging
 import signal
 import time
@@ -13,7 +12,7 @@ import time
 import uvloop
 from redis import RedisError
 
-from gameyard import Obj, probes
+from gameyard import Obj, heap, probes
 from gameyard.kube import credentials, kinds
 from gameyard.kube.client import ApiError, Kube
 from gameyard.kube.kinds import Kind
@@ -105,7 +104,8 @@ class Watcher:
                 await self._arrived.wait()
                 rest = min(len(self._entries) * REST_PER_EVENT_SECONDS, LONGEST_REST_SECONDS)
                 self._store()
-                await asyncio.sleep(rest)
+                # Blocking leaves events in the sockets, to be read in bulk. Otherwise each would wake the process.
+                time.sleep(rest)  # noqa: ASYNC251
 
     async def _hold_lease(self) -> None:
         while True:
@@ -191,7 +191,7 @@ async def main() -> None:
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop)
-        gc.freeze()
+        heap.settle()
         with contextlib.suppress(asyncio.CancelledError):
             await running
 

@@ -1,6 +1,5 @@
 """A Celery worker for one queue: `python -m workers.worker control` or `allocation`."""
 
-import gc
 import os
 import socket
 import sys
@@ -11,7 +10,7 @@ from typing import Any
 from celery import signals
 from redis import RedisError
 
-from gameyard import probes
+from gameyard import heap, probes
 from gameyard.store import backlog, connection
 from gameyard.store.overview import ROLE_OF_QUEUE, Lookout
 from tasks import app
@@ -41,15 +40,18 @@ class Consumption:
 
 def main(queue: str) -> None:
     configure_logs()
+    heap.keep_large_buffers_apart()
     ours, started = runner(settings), threading.Event()
     probes.serve(settings, live=Consumption().is_live, ready=started.is_set)
     if queue == backlog.ALLOCATION_QUEUE:
         ours.prepare_to_allocate()
         # Its messages are only hints, so a record of the unacknowledged ones would be two round trips for nothing.
         app.conf.broker_transport_options["ack_emulation"] = False
+        # An early acknowledgement would wake the consumer's thread just as the task needs the interpreter.
+        app.conf.task_acks_late = True
 
     def on_ready(**_: object) -> None:
-        gc.freeze()
+        heap.settle()
         Lookout(settings).announce(ROLE_OF_QUEUE[queue])
         started.set()
 

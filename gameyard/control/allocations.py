@@ -27,8 +27,8 @@ _ABANDONED = Outcome("Unavailable", message="a worker stopped in the middle of t
 _UNWATCHED = Outcome("Unavailable", message="the watcher is down or behind, so free servers may be unknown")
 
 
-async def serve_lane(context: Context, turn: Turn) -> None:
-    await _Lane(context, turn).serve()
+async def serve_lane(context: Context, turn: Turn, view: lanes.View) -> None:
+    await _Lane(context, turn).serve(view)
 
 
 class _Lane:
@@ -41,8 +41,7 @@ class _Lane:
         self._refusals: dict[str, str] = {}
         self._watched, self._retries, self._lags = True, 0, 0
 
-    async def serve(self) -> None:
-        view = self._context.lanes.peek(self._lane)
+    async def serve(self, view: lanes.View) -> None:
         self._replies = dict.fromkeys(view.abandoned, _ABANDONED)
         self._watched, due = view.watched, self._due(view.waiting)
         # While waiting requests are left over for the next pass, they stay ahead of the fresh ones.

@@ -61,7 +61,9 @@ async def _read_live(context: Context, key: str, known: Server | None) -> tuple[
 
 async def _delete_pod(context: Context, turn: Turn, pod: Pod) -> None:
     namespace, _, name = turn.key.partition("/")
-    await context.kube.delete(kinds.PODS, namespace, name, uid=pod.uid, version=str(pod.version), accept=METADATA_ONLY)
+    conditions = {"uid": pod.uid, "version": str(pod.version)}
+    reply = await context.kube.delete(kinds.PODS, namespace, name, **conditions, accept=METADATA_ONLY)
+    context.mirror.note_pod(turn.key, msgspec.structs.replace(pod, version=version_of(reply), deleting=True))
     turn.story.append("Pod deleted")
 
 

@@ -64,13 +64,12 @@ function api.mark()
   return summons()
 end
 
--- Arguments: work, token, lease, then keys to put first. Returns the keys now locked, their memos, and messages.
-function api.claim()
-  local work, token = ARGV[2], ARGV[3]
+-- Locks a batch of keys, starting with `first`. Returns them and their memos.
+local function claim(work, token, lease, first)
   local pending, keys, memos = pending_of(work), {}, {}
   call('DEL', summoned(work))
-  for i = 5, #ARGV do call('ZADD', pending, 0, ARGV[i]) end
-  if call('EXISTS', EPOCH) == 0 then return {keys, memos, {}} end
+  for _, key in ipairs(first) do call('ZADD', pending, 0, key) end
+  if call('EXISTS', EPOCH) == 0 then return keys, memos end
   local popped = call('ZPOPMIN', pending, WORK[work].size)
   for i = 1, #popped, 2 do
     local lock = lock_of(work, popped[i])
@@ -84,11 +83,11 @@ function api.claim()
   end
   if #keys > 0 then
     call('HSET', BATCHES, token, cjson.encode(keys))
-    call('ZADD', leases_of(work), now() + ARGV[4], token)
+    call('ZADD', leases_of(work), now() + lease, token)
   end
   if call('EXISTS', pending) == 0 then call('DEL', turns_of(work)) end
   touched[work] = true
-  return {keys, memos, summons()}
+  return keys, memos
 end
 
 function api.renew()

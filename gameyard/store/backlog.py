@@ -1,11 +1,9 @@
 """Dirty keys, locks, leases and timers. This, and not the broker, is the record of what is left to do."""
 
 import math
-import secrets
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
 import redis
 
 from gameyard.planners import work
@@ -42,15 +40,8 @@ def send_all(send: Send, messages: list[Any]) -> None:
         send(kind.decode(), [key.decode() for key in keys])
 
 
-def _flat(delays: Delays) -> Iterable[object]:
+def flat(delays: Delays) -> Iterable[object]:
     return (part for (kind, key), delay in delays.items() for part in (kind, key, math.ceil(delay * 1000)))
-
-
-class Batch(NamedTuple):
-    kind: str
-    token: str
-    # Each locked key, with what its last pass left for this one.
-    memos: dict[str, bytes]
 
 
 class Backlog:
@@ -58,27 +49,11 @@ class Backlog:
 
     def __init__(self, client: redis.Redis, settings: Settings, send: Send) -> None:
         self._run = connection.Script(client, "backlog.lua", prelude=prelude(settings))
-        self._client, self._send, self._lease_ms = client, send, int(settings.lease_seconds * 1000)
+        self._client, self._send = client, send
 
     def mark(self, delays: Delays) -> None:
         if delays:
-            send_all(self._send, self._run("mark", *_flat(delays)))
-
-    def claim(self, kind: str, first: Iterable[str] = ()) -> Batch:
-        token = secrets.token_hex(8)
-        keys, memos, messages = self._run("claim", kind, token, self._lease_ms, *first)
-        send_all(self._send, messages)
-        return Batch(kind, token, {key.decode(): memo for key, memo in zip(keys, memos, strict=True)})
-
-    def renew(self, batches: Iterable[Batch]) -> None:
-        self._run("renew", self._lease_ms, *(part for batch in batches for part in (batch.kind, batch.token)))
-
-    def finish(self, batch: Batch, memos: Mapping[str, bytes], delays: Delays, busy: Iterable[str] = ()) -> None:
-        """Unlocks the batch, but for the keys that are `busy`."""
-        changed = {key: memo.decode() for key, memo in memos.items() if memo != batch.memos[key]}
-        lists = (msgspec.json.encode(changed), msgspec.json.encode(dict.fromkeys(busy, True)))
-        messages = self._run("finish", batch.kind, batch.token, *lists, *_flat(delays))
-        send_all(self._send, messages)
+            send_all(self._send, self._run("mark", *flat(delays)))
 
     def tick(self) -> bool:
         """Returns dead leases and due timers to the queue, and repeats lost messages. Says whether work is near."""

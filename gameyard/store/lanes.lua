@@ -7,12 +7,13 @@ local function microseconds()
   return time[1] * 1000000 + time[2]
 end
 
--- Arguments: the limit, then lane, ticket. Returns the epoch, the positions of refused tickets, and messages.
+-- Arguments: the limit, a message for the broker, then lane, ticket.
+-- Returns the epoch, the positions of refused tickets, and whether the message was needed.
 function api.submit()
   local epoch, refused, arrival = call('GET', EPOCH), {}, microseconds()
   if not epoch then return false end
-  for i = 3, #ARGV, 2 do
-    local lane, position = ARGV[i], (i - 3) / 2
+  for i = 4, #ARGV, 2 do
+    local lane, position = ARGV[i], (i - 4) / 2
     if call('ZCARD', fresh_of(lane)) + call('ZCARD', waiting_of(lane)) >= tonumber(ARGV[2]) then
       refused[#refused + 1] = position
     else
@@ -20,7 +21,7 @@ function api.submit()
       enqueue('serve_allocations', lane)
     end
   end
-  return {epoch, refused, summons()}
+  return {epoch, refused, #summons() > 0 and call('LPUSH', WORK.serve_allocations.queue, ARGV[3])}
 end
 
 function api.withdraw()
@@ -28,18 +29,18 @@ function api.withdraw()
   return call('ZREM', waiting_of(ARGV[2]), ARGV[3]) == 1 and 'waiting'
 end
 
--- Arguments: lane, page size. Returns the time, whether a watcher is active, abandoned tickets,
--- all that wait, and a page of the fresh.
-function api.peek()
-  local lane, last = ARGV[2], ARGV[3] - 1
+-- Returns the time, whether a watcher is active, abandoned tickets, all that wait, and a page of the fresh.
+local function peek(lane, page)
   return {
     microseconds(),
     call('EXISTS', WATCHER),
     call('SMEMBERS', taken_of(lane)),
     call('ZRANGE', waiting_of(lane), 0, -1, 'WITHSCORES'),
-    call('ZRANGE', fresh_of(lane), 0, last, 'WITHSCORES'),
+    call('ZRANGE', fresh_of(lane), 0, page - 1, 'WITHSCORES'),
   }
 end
+
+function api.peek() return peek(ARGV[2], ARGV[3]) end
 
 -- Arguments: lane, the number of tickets, each as ticket, address, then servers' ids. Takes all or none.
 function api.take()

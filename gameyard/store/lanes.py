@@ -43,6 +43,13 @@ class View(NamedTuple):
     fresh: list[Ticket]
 
 
+class Receipt(NamedTuple):
+    epoch: bytes
+    # The positions of the tickets that were refused as too many.
+    refused: list[int]
+    message_sent: bool
+
+
 _encode = msgspec.json.Encoder().encode
 _read_ticket = msgspec.json.Decoder(_Stored).decode
 _read_replies = msgspec.json.Decoder(dict[str, Outcome]).decode
@@ -56,19 +63,33 @@ def _mailbox(name: str) -> str:
     return f"gameyard:mailbox:{name}"
 
 
+def view_of(reply: list[Any], asked: float) -> View:
+    """`asked` is when Redis was called, on the monotonic clock."""
+    now, watched, abandoned, waiting, fresh = reply
+
+    def tickets(flat: list[bytes], is_waiting: bool) -> list[Ticket]:
+        found = []
+        for encoded, score in zip(flat[::2], flat[1::2], strict=True):
+            stored, arrival = _read_ticket(encoded), float(score)
+            deadline = asked + stored.seconds - (now - arrival) / 1e6
+            found.append(Ticket(stored.address, stored.request, encoded, arrival, deadline, is_waiting))
+        return found
+
+    return View(bool(watched), [a.decode() for a in abandoned], tickets(waiting, True), tickets(fresh, False))
+
+
 class Lanes:
-    def __init__(self, client: redis.Redis, settings: Settings, send: backlog.Send) -> None:
-        self._client, self._send, self._limit = client, send, settings.allocation_queue_limit
+    def __init__(self, client: redis.Redis, settings: Settings) -> None:
+        self._client, self._limit = client, settings.allocation_queue_limit
         self._run = connection.Script(client, "backlog.lua", "lanes.lua", prelude=backlog.prelude(settings))
 
-    def submit(self, tickets: Sequence[tuple[str, bytes]]) -> tuple[bytes, list[int]]:
-        """Queues (lane, ticket) pairs. Returns the mirror's epoch, and the positions of those refused as too many."""
-        reply = self._run("submit", self._limit, *(part for ticket in tickets for part in ticket))
+    def submit(self, tickets: Sequence[tuple[str, bytes]], message: str) -> Receipt:
+        """Queues (lane, ticket) pairs, and with them the task's `message` unless a task is already on its way."""
+        reply = self._run("submit", self._limit, message, *(part for ticket in tickets for part in ticket))
         if not reply:
             raise mirror.NotWholeError
-        epoch, refused, messages = reply
-        backlog.send_all(self._send, messages)
-        return epoch, refused
+        epoch, refused, sent = reply
+        return Receipt(epoch, refused, bool(sent))
 
     def withdraw(self, lane: str, ticket: bytes) -> str:
         """Returns "fresh" or "waiting" for where the ticket was, or "" if a worker has taken it."""
@@ -83,17 +104,7 @@ class Lanes:
 
     def peek(self, lane: str) -> View:
         asked = time.monotonic()
-        now, watched, abandoned, waiting, fresh = self._run("peek", lane, PAGE)
-
-        def tickets(flat: list[bytes], is_waiting: bool) -> list[Ticket]:
-            found = []
-            for encoded, score in zip(flat[::2], flat[1::2], strict=True):
-                stored, arrival = _read_ticket(encoded), float(score)
-                deadline = asked + stored.seconds - (now - arrival) / 1e6
-                found.append(Ticket(stored.address, stored.request, encoded, arrival, deadline, is_waiting))
-            return found
-
-        return View(bool(watched), [a.decode() for a in abandoned], tickets(waiting, True), tickets(fresh, False))
+        return view_of(self._run("peek", lane, PAGE), asked)
 
     def take(self, lane: str, tickets: Iterable[Ticket], server_keys: Iterable[str] = ()) -> list[bytes | None] | None:
         """Takes every ticket and returns the whole servers, or returns None if a ticket was withdrawn."""

@@ -67,7 +67,7 @@ def _flat(entries: Iterable[Entry]) -> Iterable[object]:
 
 
 class Mirror:
-    """For one thread. The roster changes only inside `refresh` and `observe`."""
+    """For one thread. The roster changes only inside `follow`."""
 
     def __init__(self, client: redis.Redis) -> None:
         self.roster = Roster()
@@ -75,10 +75,15 @@ class Mirror:
         self._epoch, self._cursor, self._port_turn = b"", 0, 0
         self._results: dict[str, Entry] = {}
 
-    def refresh(self) -> list[Change]:
-        return self._follow(self._run("changes", self._epoch, self._cursor))
+    @property
+    def place(self) -> tuple[bytes, int]:
+        """How far the roster has followed the log."""
+        return self._epoch, self._cursor
 
-    def _follow(self, reply: list[Any] | None) -> list[Change]:
+    def refresh(self) -> list[Change]:
+        return self.follow(self._run("changes", *self.place))
+
+    def follow(self, reply: list[Any] | None) -> list[Change]:
         if not reply:
             raise NotWholeError
         epoch, cursor, port_turn, everything, flat = reply
@@ -101,6 +106,10 @@ class Mirror:
         """Keeps the result of a write or a live read for the next `write_through`."""
         entry = entry_of(table, obj)
         self._results[entry.id] = max(entry, self._results.get(entry.id, entry), key=lambda e: e.version)
+
+    def note_pod(self, key: str, pod: briefs.Pod) -> None:
+        identity = entry_id(POD, key)
+        self._results[identity] = Entry(identity, pod.version, _encode(pod))
 
     def note_gone(self, table: str, key: str, version: int) -> None:
         removal = removal_of(table, key, version)
@@ -148,10 +157,10 @@ class WatchedMirror(Mirror):
 
     def observe(self, entries: Iterable[Entry], positions: Mapping[str, str]) -> list[Change]:
         """Stores what the watcher saw. Returns all that changed since the last call, whoever stored it."""
-        reply = self._run("observe", self._token, self._epoch, self._cursor, _encode(positions), *_flat(entries))
+        reply = self._run("observe", self._token, *self.place, _encode(positions), *_flat(entries))
         if reply == 0:
             raise LeaseLostError
-        return self._follow(reply) if reply else []
+        return self.follow(reply) if reply else []
 
     def seal(self) -> None:
         """Declares the mirror whole."""

@@ -1,7 +1,6 @@
 """The life of a process that answers calls: ready, then draining, then gone with no call failed."""
 
 import asyncio
-import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -12,7 +11,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta
 
-from gameyard import probes
+from gameyard import heap, probes
 from gameyard.allocation.request import Outcome
 from gameyard.settings import Settings
 from workers.serving.listener import Listener
@@ -130,9 +129,7 @@ class Service:
     @asynccontextmanager
     async def until_stopped(self) -> AsyncIterator[None]:
         """Serves until a signal, and enters the block once no new connection can come. Open calls end after it."""
-        # What start-up made lives for ever; a collection that walked it would pause a call.
-        gc.collect()
-        gc.freeze()
+        heap.settle()
         self._started = True
         log.info("Serving")
         await self.draining.wait()

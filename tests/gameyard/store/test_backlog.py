@@ -9,6 +9,7 @@ from gameyard.planners.roster import SERVER
 from gameyard.settings import Settings
 from gameyard.store import connection, mirror
 from gameyard.store.backlog import Backlog
+from gameyard.store.batches import Batches
 from tests.support import eventually
 
 SYNC, DELETE = work.SYNC_SERVERS, work.DELETE_SERVERS
@@ -19,16 +20,20 @@ class Store:
         settings = Settings(redis_url=url, batch_size=4, lease_seconds=0.3)
         self.client, self.sent = connection.connect(settings), []
         self.client.flushall()
-        self.backlog = Backlog(self.client, settings, lambda *message: self.sent.append(message))
+        self.backlog = Backlog(self.client, settings, self.send)
+        self.batches = Batches(self.client, settings, self.send, mirror.Mirror(self.client))
         self.watcher = mirror.WatchedMirror(self.client, 60)
         self.watcher.take_lead()
         self.watcher.seal()
+
+    def send(self, *message):
+        self.sent.append(message)
 
     def mark(self, *keys, kind=SYNC, delay=0):
         self.backlog.mark({(kind, key): delay for key in keys})
 
     def claim(self, kind=SYNC):
-        return list(self.backlog.claim(kind).memos)
+        return list(self.batches.begin(kind).memos)
 
 
 @pytest.fixture
@@ -38,37 +43,37 @@ def store(servers):
 
 def test_a_lone_key_goes_at_once_and_those_behind_it_travel_together(store):
     store.mark("a/1")
-    batch = store.backlog.claim(SYNC)
+    batch = store.batches.begin(SYNC)
     store.mark("a/2")
     store.mark("a/3", "a/2")
     assert store.sent == [(SYNC, ["a/1"])]
-    store.backlog.finish(batch, {}, {})
+    store.batches.finish(batch, {}, {})
     assert store.sent[1:] == [(SYNC, ["a/2", "a/3"])]
 
 
 def test_one_writer_whatever_the_task_and_no_lost_change(store):
     store.mark("a/1")
-    batch = store.backlog.claim(SYNC)
+    batch = store.batches.begin(SYNC)
     store.mark("a/1", kind=DELETE)
-    assert not store.backlog.claim(DELETE, ["a/1"]).memos
-    store.backlog.finish(batch, {"a/1": b'{"n":1}'}, {})
-    assert store.backlog.claim(DELETE).memos == {"a/1": b'{"n":1}'}
+    assert not store.batches.begin(DELETE, ["a/1"]).memos
+    store.batches.finish(batch, {"a/1": b'{"n":1}'}, {})
+    assert store.batches.begin(DELETE).memos == {"a/1": b'{"n":1}'}
 
 
 def test_a_straggler_keeps_only_its_own_lock(store):
     store.mark("a/1", "a/2")
-    store.backlog.finish(store.backlog.claim(SYNC), {}, {}, busy=["a/2"])
-    assert list(store.backlog.claim(SYNC, ["a/1", "a/2"]).memos) == ["a/1"]
+    store.batches.finish(store.batches.begin(SYNC), {}, {}, busy=["a/2"])
+    assert list(store.batches.begin(SYNC, ["a/1", "a/2"]).memos) == ["a/1"]
 
 
 def test_a_dead_lease_returns_its_keys_and_its_holder_can_release_nothing(store):
     store.mark("a/1")
-    dead = store.backlog.claim(SYNC)
+    dead = store.batches.begin(SYNC)
     time.sleep(0.35)
     store.backlog.tick()
     assert store.claim() == ["a/1"]
-    store.backlog.finish(dead, {"a/1": b"{}"}, {})
-    assert not store.backlog.claim(SYNC, ["a/1"]).memos
+    store.batches.finish(dead, {"a/1": b"{}"}, {})
+    assert not store.batches.begin(SYNC, ["a/1"]).memos
     assert not store.client.exists("gameyard:work:memos")
 
 
