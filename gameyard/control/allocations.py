@@ -174,7 +174,8 @@ class _Lane:
             selector.query()
             for ticket in tickets
             for selector in ticket.request.selectors
-            if selector.game_server_state == names.READY and not context.roster.shelves.narrowest(namespace, selector)
+            if selector.game_server_state == names.READY
+            and not context.roster.shelves.narrowest(namespace, selector).size
         }
         lags = False
         for query in list(queries)[:LIVE_LISTS]:

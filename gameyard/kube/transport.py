@@ -16,7 +16,8 @@ import msgspec
 from gameyard import VERSION, Obj
 
 JSON = "application/json"
-CONNECTIONS = 32
+# More calls at once would only queue in the API server, ahead of allocations.
+CONNECTIONS = 16
 CONNECT_SECONDS = 5.0
 CALL_SECONDS = 15.0
 # The server ends each watch after this long, so a longer silence is a dead connection.

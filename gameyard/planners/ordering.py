@@ -1,25 +1,16 @@
-"""The orders in which servers are allocated and given up."""
+"""The order in which servers are given up."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from gameyard import Obj
 from gameyard.planners.roster import Roster
+from gameyard.planners.shelves import by_priorities
 from gameyard.resources import names
 from gameyard.resources.briefs import Server
 from gameyard.resources.capacity import Priority
-
-
-def by_priorities(priorities: Sequence[Priority], server: Server) -> list[float]:
-    """Orders by free capacity. A server without the counter or list comes last either way."""
-    ranks = []
-    for priority in priorities:
-        entry = (server.counters if priority.type == "Counter" else server.lists).get(priority.key)
-        sign = -1 if priority.order == "Descending" else 1
-        ranks.append(float("inf") if entry is None else sign * (entry.capacity - entry.count))
-    return ranks
 
 
 def removal_key(spec: Obj, roster: Roster) -> Callable[[Server], Any]:

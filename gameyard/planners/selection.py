@@ -3,16 +3,15 @@
 import heapq
 import itertools
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from gameyard import Obj
 from gameyard.allocation.request import CounterAction, ListAction, Request, Room, Selector
-from gameyard.planners.ordering import by_priorities
 from gameyard.planners.roster import SERVER, Roster
-from gameyard.planners.shelves import Shelf
+from gameyard.planners.shelves import Shelf, by_priorities
 from gameyard.resources import names, states, times
 from gameyard.resources.briefs import Server
 from gameyard.resources.capacity import LIST_LIMIT, Counter, ValueList
@@ -47,34 +46,42 @@ def matches(selector: Selector, server: Server) -> bool:
     )
 
 
-def _node_tiers(request: Request, shelf: Shelf, roster: Roster) -> Iterator[Iterable[str]]:
-    """Groups of equally good Nodes, best first. Draining Nodes come last."""
-    if request.scheduling == "Distributed":
-        nodes = random.sample(list(shelf), len(shelf))
-        yield (node for node in nodes if node not in roster.draining)
-        yield (node for node in nodes if node in roster.draining)
-        return
-    ranked = [((n in roster.draining, -roster.allocated_on[n], -roster.ready_on[n]), n) for n in shelf]
-    heapq.heapify(ranked)
-    for _, tier in itertools.groupby((heapq.heappop(ranked) for _ in shelf), key=lambda entry: entry[0]):
-        yield (node for _, node in tier)
-
-
-def _best(request: Request, selector: Selector, roster: Roster) -> Server | None:
-    shelf = roster.shelves.narrowest(request.namespace, selector)
-    fill_players = request.scheduling == "Packed" and bool(
-        selector.players or selector.game_server_state == names.ALLOCATED
-    )
+def _packed(request: Request, selector: Selector, shelf: Shelf, roster: Roster) -> Server | None:
+    """From the busiest Nodes that have a match. Draining Nodes come last."""
+    fill_players = bool(selector.players or selector.game_server_state == names.ALLOCATED)
 
     def rank(server: Server) -> Any:
         seats = server.players.capacity - server.players.count if fill_players else 0
         return seats, by_priorities(request.priorities, server), server.name
 
-    for nodes in _node_tiers(request, shelf, roster):
-        found = (server for node in nodes for server in shelf[node].values() if matches(selector, server))
+    nodes = [((n in roster.draining, -roster.allocated_on[n], -roster.ready_on[n]), n) for n in shelf.by_node]
+    heapq.heapify(nodes)
+    for _, equals in itertools.groupby((heapq.heappop(nodes) for _ in shelf.by_node), key=lambda entry: entry[0]):
+        found = (server for _, node in equals for server in shelf.by_node[node].values() if matches(selector, server))
         if best := min(found, key=rank, default=None) if request.priorities or fill_players else next(found, None):
             return best
     return None
+
+
+def _distributed(request: Request, selector: Selector, shelf: Shelf, roster: Roster) -> Server | None:
+    """By the priorities, or else from any Node. Draining Nodes come last."""
+    if request.priorities:
+        candidates = shelf.in_order(request.priorities)
+    else:
+        nodes = random.sample(list(shelf.by_node.values()), len(shelf.by_node))
+        candidates = (server for servers in nodes for server in servers.values())
+    last_resort = None
+    for server in candidates:
+        if matches(selector, server):
+            if server.node not in roster.draining:
+                return server
+            last_resort = last_resort or server
+    return last_resort
+
+
+def _best(request: Request, selector: Selector, roster: Roster) -> Server | None:
+    choose = _distributed if request.scheduling == "Distributed" else _packed
+    return choose(request, selector, roster.shelves.narrowest(request.namespace, selector), roster)
 
 
 def select(requests: Sequence[Request], roster: Roster, excluded: Iterable[str] = ()) -> list[Pick | None]:

@@ -1,17 +1,31 @@
-"""Allocatable servers, filed by each label and by where they have room, then by Node."""
+"""Allocatable servers, filed by each label and by where they have room, then by Node or by priorities."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from gameyard.allocation.request import Selector
 from gameyard.resources import names
 from gameyard.resources.briefs import Server
+from gameyard.resources.capacity import Priority
 
-Shelf = dict[str, dict[str, Server]]
+RANKINGS_PER_SHELF = 4
+
+Rank = tuple[float, ...]
 _Tag = tuple[str, str]
 
 # No label has these keys: a space is not allowed in one.
 _EVERY: _Tag = (" every", "")
 _COUNTER_ROOM, _LIST_ROOM = " counter room", " list room"
+
+
+def by_priorities(priorities: Sequence[Priority], server: Server) -> Rank:
+    """Orders by free capacity. A server without the counter or list comes last either way."""
+    ranks = []
+    for priority in priorities:
+        entry = (server.counters if priority.type == "Counter" else server.lists).get(priority.key)
+        sign = -1 if priority.order == "Descending" else 1
+        ranks.append(float("inf") if entry is None else sign * (entry.capacity - entry.count))
+    return tuple(ranks)
 
 
 def _tags(server: Server) -> Iterator[_Tag]:
@@ -23,27 +37,61 @@ def _tags(server: Server) -> Iterator[_Tag]:
         yield from ((kind, name) for name, entry in entries.items() if entry.count < entry.capacity)
 
 
+class Shelf:
+    __slots__ = ("_rankings", "by_node", "size")
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.by_node: dict[str, dict[str, Server]] = {}
+        self._rankings: dict[tuple[Priority, ...], dict[Rank, dict[str, Server]]] = {}
+
+    def _places(self, server: Server) -> Iterator[tuple[dict[Any, dict[str, Server]], object]]:
+        yield self.by_node, server.node
+        for priorities, ranking in self._rankings.items():
+            yield ranking, by_priorities(priorities, server)
+
+    def add(self, server: Server) -> None:
+        self.size += 1
+        for index, group in self._places(server):
+            index.setdefault(group, {})[server.name] = server
+
+    def remove(self, server: Server) -> None:
+        self.size -= 1
+        for index, group in self._places(server):
+            del index[group][server.name]
+            if not index[group]:
+                del index[group]
+
+    def in_order(self, priorities: Sequence[Priority]) -> Iterator[Server]:
+        """The first request with these priorities sorts the shelf, which is then kept in order for later ones."""
+        ranking = self._rankings.pop(tuple(priorities), {})
+        if not ranking:
+            # Names are random, so equals are not grouped by Node.
+            for _, server in sorted(entry for servers in self.by_node.values() for entry in servers.items()):
+                ranking.setdefault(by_priorities(priorities, server), {})[server.name] = server
+        self._rankings[tuple(priorities)] = ranking
+        if len(self._rankings) > RANKINGS_PER_SHELF:
+            del self._rankings[next(iter(self._rankings))]
+        return (server for rank in sorted(ranking) for server in ranking[rank].values())
+
+
 class Shelves:
     def __init__(self) -> None:
         self._shelves: dict[tuple[str, str, _Tag], Shelf] = {}
-        self._sizes: dict[tuple[str, str, _Tag], int] = {}
 
     def add(self, server: Server) -> None:
         for tag in _tags(server):
             place = (server.namespace, server.state, tag)
-            self._shelves.setdefault(place, {}).setdefault(server.node, {})[server.name] = server
-            self._sizes[place] = self._sizes.get(place, 0) + 1
+            if place not in self._shelves:
+                self._shelves[place] = Shelf()
+            self._shelves[place].add(server)
 
     def remove(self, server: Server) -> None:
         for tag in _tags(server):
             place = (server.namespace, server.state, tag)
-            shelf = self._shelves[place]
-            del shelf[server.node][server.name]
-            self._sizes[place] -= 1
-            if not shelf[server.node]:
-                del shelf[server.node]
-            if not shelf:
-                del self._shelves[place], self._sizes[place]
+            self._shelves[place].remove(server)
+            if not self._shelves[place].size:
+                del self._shelves[place]
 
     def narrowest(self, namespace: str, selector: Selector) -> Shelf:
         """The smallest shelf that holds every server which the selector could match."""
@@ -51,5 +99,5 @@ class Shelves:
         tags += [(r.key, r.values[0]) for r in selector.match_expressions if r.operator == "In" and len(r.values) == 1]
         for kind, rooms in ((_COUNTER_ROOM, selector.counters), (_LIST_ROOM, selector.lists)):
             tags += [(kind, name) for name, room in rooms.items() if room.min_available > 0]
-        places = ((namespace, selector.game_server_state, tag) for tag in tags)
-        return self._shelves.get(min(places, key=lambda place: self._sizes.get(place, 0)), {})
+        found = (self._shelves.get((namespace, selector.game_server_state, tag)) or Shelf() for tag in tags)
+        return min(found, key=lambda shelf: shelf.size)

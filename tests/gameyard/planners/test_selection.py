@@ -4,7 +4,8 @@ import pytest
 
 from gameyard.allocation.request import CounterAction, ListAction, Request, Room, Selector
 from gameyard.planners import selection
-from gameyard.planners.roster import NODE
+from gameyard.planners.roster import NODE, SERVER
+from gameyard.planners.shelves import by_priorities
 from gameyard.resources import names, times
 from gameyard.resources.briefs import Node
 from gameyard.resources.capacity import Counter, Priority, ValueList
@@ -87,6 +88,24 @@ def test_priorities(scheduling, order, wanted):
         picked(roster, *[request(scheduling=scheduling, priorities=[Priority("Counter", "seats", order)])] * 3)
         == wanted
     )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_distributed_priorities_hold_as_servers_change(seed):
+    chance, roster = random.Random(seed), roster_of()
+    roster.put(NODE, "draining", Node([], draining=True))
+    for _ in range(200):
+        tallies = {name: Counter(chance.randrange(5), 4) for name in "abc" if chance.random() < 0.9}
+        changed = brief(name=str(chance.randrange(20)), counters=tallies, node=chance.choice(["x", "y", "draining"]))
+        roster.put(SERVER, changed.key, changed if chance.random() < 0.8 else None)
+        order = [Priority("Counter", chance.choice("abc"), chance.choice(["Ascending", "Descending"]))]
+
+        def rank(server, order=order):
+            return server.node == "draining", by_priorities(order, server)
+
+        [name] = picked(roster, request(scheduling="Distributed", priorities=order))
+        best = min(map(rank, roster.servers.values()), default=None)
+        assert (name and rank(roster.servers[f"{NAMESPACE}/{name}"])) == best
 
 
 @pytest.mark.parametrize(
