@@ -37,7 +37,7 @@ async def sync_autoscaler(context: Context, turn: Turn) -> None:
     calls = msgspec.convert(turn.memo.get("calls", {}), _Calls)
     if calls.generation != autoscaler["metadata"]["generation"]:
         calls = _Calls(autoscaler["metadata"]["generation"])
-    elif reply := context.backlog.pick_up(calls.parcel):
+    elif calls.parcel and (reply := context.backlog.pick_up(calls.parcel)):
         calls.replies[calls.awaited] = msgspec.json.decode(reply, type=Reply)
     elif now < calls.given_up_at:
         turn.again(calls.given_up_at - now)

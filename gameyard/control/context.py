@@ -25,6 +25,8 @@ from gameyard.store.lanes import Lanes
 from gameyard.store.mirror import Mirror
 
 DRAIN_SECONDS = 5
+# The pause after a status write, as a multiple of the time that it took.
+STATUS_SPACING, LONGEST_STATUS_SECONDS = 20, 3.0
 _KINDS = {SERVER: kinds.SERVERS, SET: kinds.SETS, FLEET: kinds.FLEETS, AUTOSCALER: kinds.AUTOSCALERS}
 
 
@@ -128,13 +130,15 @@ class Context:
                 return servers
 
     async def write_status(self, turn: Turn, table: str, obj: Obj, status: Obj, *, at_rest: bool) -> None:
-        """While counts are on the move, writes are spaced out."""
+        """While counts are on the move, writes are spaced out, and more so the slower the API server is."""
         stored = obj.get("status") or {}
         if status == stored:
             return
-        wait = turn.memo.get("status_at", 0) + work.STATUS_SECONDS - time.time()
+        wait = min(turn.memo.get("status_due", 0) - time.time(), LONGEST_STATUS_SECONDS)
         if wait > 0 and not at_rest and stored.get("observedGeneration") == status["observedGeneration"]:
-            turn.again(min(wait, work.STATUS_SECONDS))
+            turn.again(wait)
             return
+        began = time.monotonic()
         await self.update(table, {**obj, "status": status}, "status")
-        turn.memo["status_at"] = time.time()
+        spacing = STATUS_SPACING * (time.monotonic() - began)
+        turn.memo["status_due"] = time.time() + min(max(spacing, work.STATUS_SECONDS), LONGEST_STATUS_SECONDS)
