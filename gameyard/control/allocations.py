@@ -133,7 +133,7 @@ class _Lane:
                 self._answer([ticket], outcome)
                 activity.allocation_claimed(outcome, self._retries)
         except ApiError as error:
-            if error.transient:
+            if error.transient or error.locked_out:
                 self._answer(list(picks), Outcome("Unavailable", message=error.message))
             elif not error.stale:
                 self._refusals[chosen.key] = error.message

@@ -54,6 +54,11 @@ class ApiError(Exception):
         return self.status in (0, 429) or self.status >= 500
 
     @property
+    def locked_out(self) -> bool:
+        """Our own account was turned away, as every account is by an API server that has yet to load its roles."""
+        return self.status == 401 or (self.status == 403 and ' is forbidden: User "' in self.message)
+
+    @property
     def stale(self) -> bool:
         """The object changed or went after the caller read it."""
         return self.status in (404, 409)

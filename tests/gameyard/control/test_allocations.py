@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis
 
-from gameyard.kube.kinds import EVENTS, FLEETS, LEASES, NODES, PODS, SERVERS
+from gameyard.kube.kinds import EVENTS, FLEETS, LEASES, NODES, PODS, SERVERS, Kind
 from gameyard.resources import names
 from tests.support import allocation, eventually, fleet, fresh_namespace, servers_in, wait_for_servers
 from tests.support.calling import call_task
@@ -133,6 +133,21 @@ def test_a_request_refused_while_redis_is_frozen_is_withdrawn_afterwards(plane, 
         plane.process("redis").resume()
     with redis.Redis.from_url(plane.redis_url) as client:
         eventually(lambda: take(plane, namespace)["http"] == 429 and not client.keys(f"gameyard:lane:*{namespace}*"))
+
+
+def test_an_api_server_that_lacks_our_role_is_worth_a_retry(plane, namespace):
+    fill(plane, namespace, 1)
+    roles = Kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles")
+    role = plane.api.get(roles, "", "gameyard-allocation-worker")
+    plane.api.patch(
+        roles, "", "gameyard-allocation-worker", {"rules": [{**r, "verbs": ["list"]} for r in role["rules"]]}
+    )
+    try:
+        time.sleep(0.5)
+        assert take(plane, namespace)["http"] == 503
+    finally:
+        plane.api.patch(roles, "", "gameyard-allocation-worker", {"rules": role["rules"]})
+    assert retried(plane, namespace)
 
 
 def test_a_time_limit_reclaims_only_its_own_match(plane, namespace):
