@@ -94,7 +94,11 @@ def _of_container(container: Obj, where: str) -> Finding | None:
     if reason in CONFIG_REASONS:
         advice = "Check the Secrets, ConfigMaps and command that it names."
         return Finding(Cause.CONTAINER_CONFIG, f"The container {name} cannot be created.", detail, advice)
-    if reason == "CrashLoopBackOff":
+    # Between restarts a kubelet may also show the container as ended, or for a moment as running.
+    ended = read(container, "state", "terminated") or read(container, "lastState", "terminated")
+    failed_again = container.get("restartCount") and ended.get("exitCode") and not container.get("ready")
+    if reason == "CrashLoopBackOff" or failed_again:
+        detail = f"{name} exited with code {ended['exitCode']}." if failed_again else detail
         advice = f"Read `kubectl logs --previous {where} -c {name}`."
         return Finding(Cause.CRASH_LOOP, f"The container {name} keeps crashing.", detail, advice)
     return None
