@@ -5,7 +5,9 @@ A general client costs three times the CPU a call, and more memory than the side
 
 import asyncio
 import contextlib
+import socket
 import ssl
+import sys
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -25,6 +27,8 @@ WATCH_SECONDS = 70
 # Load balancers drop a quiet connection without a word, so an older one is not reused.
 IDLE_SECONDS = 45.0
 SMALLEST_READ = 4096
+# A peer that vanishes closes nothing. It is probed after this long, and given up after two more such waits.
+PROBE_SECONDS = 5
 
 _decoder = msgspec.json.Decoder()
 _BROKEN = (OSError, msgspec.DecodeError)
@@ -80,6 +84,13 @@ class _Connection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: Any) -> None:
         self._socket: asyncio.Transport = transport
+
+    def probe_when_quiet(self) -> None:
+        if sys.platform == "linux" and (link := self._socket.get_extra_info("socket")):
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, PROBE_SECONDS)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, PROBE_SECONDS)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 2)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.drop(ConnectionError(exc or "the connection closed"))
@@ -230,6 +241,7 @@ class Transport:
             cleanup.callback(self._release, connection)
             cleanup.callback(connection.send(request, WATCH_SECONDS + 10).cancel)
             try:
+                connection.probe_when_quiet()
                 while True:
                     if connection.status == 200 and b"\n" in connection.body:
                         lines, _, connection.body = connection.body.rpartition(b"\n")
