@@ -3,10 +3,15 @@
 import ctypes
 import gc
 import platform
+import threading
+import time
 
 # Decoding a batch of objects makes this many containers, and nearly all go without the collector's help.
 YOUNG_OBJECTS = 20_000
-_M_MMAP_THRESHOLD, _OWN_PAGES_BYTES = -3, 128 * 1024
+TIDY_SECONDS = 30
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def settle() -> None:
@@ -15,12 +20,22 @@ def settle() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
+    threading.Thread(target=_keep_tidy, name="heap", daemon=True).start()
 
 
-def keep_large_buffers_apart() -> None:
-    """For a role that opens and closes many TLS connections, each with a large and mostly untouched buffer.
+def _keep_tidy() -> None:
+    """A steady load may never set off a full collection, and only that empties Python's lists of spare objects."""
+    while True:
+        time.sleep(TIDY_SECONDS)
+        gc.collect()
+        if _glibc:
+            _glibc.malloc_trim(0)
 
-    Unless this limit is fixed, glibc raises it at the first close, and such buffers then leave holes in the heap.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _OWN_PAGES_BYTES)
+
+def keep_compact() -> None:
+    """For a role whose threads and TLS connections come and go. Call it before they start."""
+    if _glibc:
+        # Each connection has a large buffer that it hardly touches. In pages of its own, that costs nothing.
+        _glibc.mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
+        # The threads take turns under the interpreter's lock, so a heap for each would only hold more garbage.
+        _glibc.mallopt(_M_ARENA_MAX, 1)

@@ -40,7 +40,7 @@ class Consumption:
 
 def main(queue: str) -> None:
     configure_logs()
-    heap.keep_large_buffers_apart()
+    heap.keep_compact()
     ours, started = runner(settings), threading.Event()
     probes.serve(settings, live=Consumption().is_live, ready=started.is_set)
     if queue == backlog.ALLOCATION_QUEUE:
