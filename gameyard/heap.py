@@ -3,12 +3,15 @@
 import ctypes
 import gc
 import platform
+import sys
 import threading
 import time
 
 # Decoding a batch of objects makes this many containers, and nearly all go without the collector's help.
 YOUNG_OBJECTS = 20_000
 TIDY_SECONDS = 30
+# A collection takes longer the more servers there are, so a process that has hardly grown goes without.
+TIDY_GROWTH_BLOCKS = 2000
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -25,11 +28,14 @@ def settle() -> None:
 
 def _keep_tidy() -> None:
     """A steady load may never set off a full collection, and only that empties Python's lists of spare objects."""
+    tidied = sys.getallocatedblocks()
     while True:
         time.sleep(TIDY_SECONDS)
-        gc.collect()
-        if _glibc:
-            _glibc.malloc_trim(0)
+        if abs(sys.getallocatedblocks() - tidied) > TIDY_GROWTH_BLOCKS:
+            gc.collect()
+            if _glibc:
+                _glibc.malloc_trim(0)
+            tidied = sys.getallocatedblocks()
 
 
 def keep_compact() -> None:

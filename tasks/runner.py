@@ -31,6 +31,8 @@ from tasks.application import send
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.05, 10.0
 # Keys that are done do not wait longer than this for the rest of their batch, which may be another fleet's.
 STRAGGLER_SECONDS = 0.5
+# How long a mirror in which nothing has changed is left alone between tasks.
+QUIET_SECONDS = 2
 
 T = TypeVar("T")
 Story = dict[str, list[str]]
@@ -77,12 +79,14 @@ class Runner:
 
     async def _keep_up(self) -> None:
         """Renews the running batches' leases, and follows the mirror so that no task starts far behind it."""
+        next_look = 0.0
         while True:
             await asyncio.sleep(self._settings.lease_seconds / 4)
             try:
                 if self._running:
                     self._batches.renew(self._running.values())
-                self.context.mirror.refresh()
+                if time.monotonic() >= next_look and not self.context.mirror.refresh():
+                    next_look = time.monotonic() + QUIET_SECONDS
             except (RedisError, NotWholeError):
                 continue
 
